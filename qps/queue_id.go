@@ -1,0 +1,38 @@
+package qps
+
+// QueueKind says what a backlog queue is for.
+type QueueKind uint8
+
+const (
+	// LineQueue holds one key's messages of one priority, oldest first.
+	LineQueue QueueKind = iota
+	// StackQueue holds one segment of a lifo line.
+	StackQueue
+	// LockOverflow holds the messages of the many keys behind one lock.
+	LockOverflow
+	// SharedOverflow holds the messages of the many keys behind one shared limit.
+	SharedOverflow
+	// DelayRung holds messages whose x-delay has not passed.
+	DelayRung
+)
+
+// RetryPriority is the line of messages that a destination refused. They have
+// paid already, and go before all others of their key.
+const RetryPriority = 256
+
+// QueueID identifies a backlog queue. It is stored with the queue, so that a
+// new owner knows what each one holds without reading it.
+type QueueID struct {
+	Kind QueueKind
+	// Name is the key, lock or shared limit: any bytes. A DelayRung has none.
+	Name string
+	// Priority is 0 to RetryPriority.
+	Priority int
+	// Index numbers a stack's segments from the bottom, and rungs from the shortest.
+	Index int
+}
+
+// Route is one destination: a queue, if Exchange is empty.
+type Route struct {
+	Exchange, RoutingKey string
+}
