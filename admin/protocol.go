@@ -141,7 +141,7 @@ type Message struct {
 	// Error is why a dead letter is one.
 	Error      Text            `json:"error,omitempty"`
 	Properties map[string]Text `json:"properties,omitempty"`
-	Headers    map[Text]Text   `json:"headers,omitempty"`
+	Headers    TextMap         `json:"headers,omitempty"`
 	// Body is cut at MaxBodyShown; Size is its whole length.
 	Body Text `json:"body"`
 	Size int  `json:"size"`
