@@ -1,0 +1,6 @@
+package rig
+
+import "syscall"
+
+// dieWithParent leaves nothing running when a test run times out or is killed.
+func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
