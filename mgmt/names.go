@@ -1,0 +1,134 @@
+// Package mgmt knows what rabbit-qps keeps in the broker: the names, the
+// declarations, and the management API calls that make and find queues.
+package mgmt
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/rabbit-qps/rabbit-qps/config"
+	"github.com/rabbit-qps/rabbit-qps/qps"
+)
+
+// The routing keys that reach Names.Holds and Names.Replay.
+const (
+	HoldKey   = "hold"
+	ReplayKey = "replay"
+)
+
+const (
+	defaultPrefix   = "qps_"
+	namespacePrefix = "qps."
+	readableBytes   = 64
+	hashBytes       = 16
+)
+
+// Names are one installation's exchanges and queues.
+type Names struct {
+	Exchange, UnknownExchange, Control, Admin string
+
+	Ingress, Dead, Holds, Replay, Owner, State string
+	// LegacyUnknown is the original's queue for new keys. It can exist in the default namespace only.
+	LegacyUnknown string
+
+	prefix string
+}
+
+// NewNames returns the names in a namespace; "" is the default one.
+func NewNames(namespace string) Names {
+	if namespace == "" {
+		return namesAfter(defaultPrefix)
+	}
+	return namesAfter(namespacePrefix + namespace + "_")
+}
+
+func namesAfter(prefix string) Names {
+	return Names{
+		Exchange:        prefix + "exchange",
+		UnknownExchange: prefix + "unknown_exchange",
+		Control:         prefix + "control",
+		Admin:           prefix + "admin",
+		Ingress:         prefix + "ingress",
+		Dead:            prefix + "dead",
+		Holds:           prefix + "holds",
+		Replay:          prefix + "replay",
+		Owner:           prefix + "owner",
+		State:           prefix + "state",
+		LegacyUnknown:   prefix + "unknown_queue",
+		prefix:          prefix,
+	}
+}
+
+// fixedQueues are those that Declare makes.
+func (n Names) fixedQueues() []string {
+	return []string{n.Ingress, n.Dead, n.Holds, n.Replay, n.Owner, n.State}
+}
+
+// Backlog names the queue for id, in ASCII and under 255 bytes. The names are a
+// stored format: a change would strand the messages that are waiting.
+func (n Names) Backlog(id qps.QueueID) string {
+	switch id.Kind {
+	case qps.DelayRung:
+		return fmt.Sprintf("%sdelay_%d", n.prefix, id.Index)
+	case qps.LockOverflow:
+		return n.prefix + "overflow_lock_" + label(id)
+	case qps.SharedOverflow:
+		return n.prefix + "overflow_shared_" + label(id)
+	case qps.StackQueue:
+		return fmt.Sprintf("%skey_%s_s%d", n.prefix, label(id), id.Index)
+	default:
+		return n.prefix + "key_" + label(id)
+	}
+}
+
+// label is a part for people to recognise, then a hash that keeps names apart.
+func label(id qps.QueueID) string {
+	readable := []byte(id.Name[:min(len(id.Name), readableBytes)])
+	for i, b := range readable {
+		if !isReadable(b) {
+			readable[i] = '-'
+		}
+	}
+	hash := sha256.Sum256([]byte(id.Name))
+	return fmt.Sprintf("%s_%x_p%d", readable, hash[:hashBytes], id.Priority)
+}
+
+func isReadable(b byte) bool {
+	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || b == '.' || b == '_'
+}
+
+// Commands names the exclusive queue on which an instance takes operators' commands.
+func (n Names) Commands(instance string) string { return n.prefix + "commands_" + instance }
+
+var (
+	unprefixed = namesAfter("")
+	// Any name after key_ may be one of the original's queues.
+	madeQueue = regexp.MustCompile(`(?s)^(key_.+|commands_.+|delay_\d+|overflow_(lock|shared)_.*_[0-9a-f]{32}_p\d+)$`)
+)
+
+// OwnQueue reports whether a queue belongs to rabbit-qps, in any namespace, or to the original.
+func OwnQueue(name string) bool {
+	_, rest, ok := splitName(name)
+	return ok && (rest == unprefixed.LegacyUnknown || slices.Contains(unprefixed.fixedQueues(), rest) || madeQueue.MatchString(rest))
+}
+
+// OwnExchange reports whether an exchange belongs to rabbit-qps, in any namespace.
+func OwnExchange(name string) bool {
+	_, rest, ok := splitName(name)
+	return ok && (rest == unprefixed.Exchange || rest == unprefixed.UnknownExchange || rest == unprefixed.Control || rest == unprefixed.Admin)
+}
+
+// splitName takes an installation's prefix off a name, if it has one.
+func splitName(name string) (namespace, rest string, ok bool) {
+	if rest, ok = strings.CutPrefix(name, defaultPrefix); ok {
+		return "", rest, true
+	}
+	if rest, ok = strings.CutPrefix(name, namespacePrefix); !ok {
+		return "", "", false
+	}
+	namespace, rest, ok = strings.Cut(rest, "_")
+	return namespace, rest, ok && config.ValidNamespace(namespace)
+}
