@@ -132,7 +132,10 @@ run_node() {
 	enter "$1"
 	local home=$dir/$2
 	# A node that finds no epmd starts one as a daemon, which would outlive it.
-	for _ in $(seq 100); do epmd -names &>/dev/null && break || sleep 0.1; done
+	for _ in $(seq 100); do
+		epmd -names &>/dev/null && break
+		sleep 0.1
+	done
 	epmd -names &>/dev/null || die "epmd is not running: start \"broker.sh epmd $dir\" first"
 	ulimit -n 65536 2>/dev/null || ulimit -n "$(ulimit -Hn)"
 	# RUNNING_UNDER_SYSTEMD makes the start script exec the VM, so that signals to this process reach the node.
@@ -155,7 +158,10 @@ run_ctl() {
 remove() {
 	disown -a
 	kill -KILL "${started[@]}" 2>/dev/null || true
-	for _ in $(seq 50); do kill -0 "${started[@]}" 2>/dev/null && sleep 0.1 || break; done
+	for _ in $(seq 50); do
+		kill -0 "${started[@]}" 2>/dev/null || break
+		sleep 0.1
+	done
 	rm -rf "$scratch"
 }
 

@@ -1,0 +1,36 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+BUILD := CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
+
+.PHONY: build test test-faults lint demo bench dist
+
+build:
+	$(BUILD) -o rabbit-qps .
+
+# One package at a time, so that nothing else loads the machine while the integration tests judge timing.
+test:
+	go test -race -count=1 -p 1 -timeout 20m ./...
+
+test-faults:
+	scripts/test-faults.sh
+
+lint:
+	golangci-lint run ./...
+	go vet ./...
+
+demo: build
+	scripts/broker.sh run ./rabbit-qps demo qps
+
+# make bench BENCH="-runs 3 -peer 'other-sidecar start' throughput"; BENCH=-h lists the rest.
+bench: build
+	QPS_BINARY=$(CURDIR)/rabbit-qps go run ./integration/bench $(BENCH)
+
+dist:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*}; arch=$${platform#*/}; name=rabbit-qps-$(VERSION)-$$os-$$arch; \
+		GOOS=$$os GOARCH=$$arch $(BUILD) -o dist/$$name/rabbit-qps .; \
+		cp -R $(wildcard README.md LICENSE docs) dist/$$name; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Runs the long fault tests, then the contract tests on each kind of broker that rabbit-qps supports.
+# With arguments, runs only the suites that they name.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Each suite needs a broker of its own.
+unset RABBIT_CONN_STRING MANAGEMENT_CONN_STRING
+
+denied_by_4_3='deprecated_features.permit.transient_nonexcl_queues = false
+deprecated_features.permit.global_qos = false'
+
+# run TESTS SETTING...
+run() { env "${@:2}" go test -count=1 -timeout 20m -run "^$1" ./integration; }
+
+suite() {
+	case $1 in
+	faults) run TestFault QPS_FAULTS=full ;;
+	3.10.8 | 3.13.7 | 4.2.5) run TestContract RABBITMQ_VERSION="$1" ;;
+	strict) run TestContract RABBITMQ_VERSION=4.2.5 BROKER_CONF="$denied_by_4_3" ;;
+	quorum) run TestContract QPS_QUEUE_TYPE=quorum ;;
+	restricted) run TestContract QPS_TEST_USER=restricted ;;
+	*) echo "no such suite: $1" >&2 && return 1 ;;
+	esac
+}
+
+[ $# -gt 0 ] || set -- faults 3.10.8 3.13.7 4.2.5 strict quorum restricted
+failed=
+for name; do
+	echo "== $name"
+	suite "$name" || failed="$failed $name"
+done
+[ -z "$failed" ] || { echo "failed:$failed" >&2 && exit 1; }
