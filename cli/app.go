@@ -27,6 +27,14 @@ const (
 // commands are in the order in which help shows them.
 func commands() []*cli.Command {
 	return []*cli.Command{
+		statusCommand(),
+		pauseCommand(),
+		resumeCommand(),
+		limitCommand(),
+		peekCommand(),
+		purgeCommand(),
+		deadCommand(),
+		publishCommand(),
 		healthCommand(),
 	}
 }

@@ -4,17 +4,28 @@ package dashboard
 
 import (
 	"context"
+	"embed"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/config"
 )
+
+//go:embed static
+var embedded embed.FS
+
+// contentPolicy allows only the page's own files, and makes the browser refuse
+// any attempt to turn a string into markup.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 // Serve answers on listener until ctx ends, and then returns nil. totals gives
 // this process's figures; it must not wait for the broker.
@@ -31,9 +42,18 @@ func Serve(ctx context.Context, listener net.Listener, cfg config.Config, totals
 		_, _ = io.WriteString(w, "ready\n")
 	})
 	mux.Handle("GET /metrics", metricsHandler(totals))
+	mux.Handle("GET /", pageHandler())
+
+	logins := newAPI(cfg, log)
+	logins.route(mux)
+	var expiry sync.WaitGroup
+	defer expiry.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	expiry.Go(func() { logins.sessions.expireUntil(ctx) })
 
 	server := &http.Server{
-		Handler:        mux,
+		Handler:        guarded(mux),
 		ReadTimeout:    10 * time.Second,
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: 64 << 10,
@@ -44,4 +64,22 @@ func Serve(ctx context.Context, listener net.Listener, cfg config.Config, totals
 		return fmt.Errorf("serve on %s: %w", listener.Addr(), err)
 	}
 	return nil
+}
+
+func pageHandler() http.Handler {
+	files, _ := fs.Sub(embedded, "static") // Fails only for a malformed name.
+	return http.FileServerFS(files)
+}
+
+// guarded keeps other sites from using the dashboard, framing it or reading it.
+func guarded(next http.Handler) http.Handler {
+	next = http.NewCrossOriginProtection().Handler(next)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", contentPolicy)
+		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Referrer-Policy", "same-origin")
+		w.Header().Set("Cache-Control", "no-store")
+		next.ServeHTTP(w, r)
+	})
 }

@@ -1,0 +1,21 @@
+package cli
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/rabbit-qps/rabbit-qps/admin"
+)
+
+func resumeCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "resume",
+		Usage:     "end a key's pause or hold",
+		ArgsUsage: "KEY",
+		Action: func(c *cli.Context) error {
+			if err := expectArgs(c, 1, 1); err != nil {
+				return err
+			}
+			return steer(c, admin.VerbResume, admin.Request{Key: keyArgument(c)}, "resumed")
+		},
+	}
+}
