@@ -1,0 +1,177 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rabbit-qps/rabbit-qps/admin"
+	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+	"github.com/rabbit-qps/rabbit-qps/mgmt"
+)
+
+const replayQueue = "qps_replay"
+
+// withDeadLetters runs a test on each type of queue, with no owner. Letter i has
+// the body i, the key k(i mod 3), and the reason "Even" or "Odd".
+func withDeadLetters(t *testing.T, n int, test func(t *testing.T, r *rig.Rig)) {
+	for _, queueType := range []string{"classic", "quorum"} {
+		t.Run(queueType, func(t *testing.T) {
+			r := rig.New(t)
+			require.NoError(t, mgmt.Declare(r.Connect(r.Endpoints), mgmt.NewNames(""), queueType, false))
+			publisher := r.Publisher()
+			publisher.Exchange, publisher.RoutingKey = "", rig.DeadQueue
+			for i := range n {
+				publisher.Text(strconv.Itoa(i), amqp.Table{
+					"qps-error":  []string{"Even", "Odd"}[i%2],
+					"qps-parked": amqp.Table{"key": fmt.Sprint("k", i%3), "to": "gone", "at": int64(i + 1)},
+				})
+			}
+			publisher.Flush()
+			test(t, r)
+		})
+	}
+}
+
+func numberedWhere(n int, keep func(i int) bool) (bodies []string) {
+	for i := range n {
+		if keep(i) {
+			bodies = append(bodies, strconv.Itoa(i))
+		}
+	}
+	return bodies
+}
+
+func everyNumber(int) bool { return true }
+
+// requireQueueHolds empties a queue, and compares without printing every body.
+func requireQueueHolds(t *testing.T, r *rig.Rig, queue string, want []string) {
+	t.Helper()
+	require.Equal(t, len(want), r.Ready(queue), "length of %s", queue)
+	for i, body := range r.Inbox(queue).Expect(len(want)).Bodies() {
+		require.Equal(t, want[i], body, "message %d of %s", i, queue)
+	}
+}
+
+func TestDeadListKeepsTheOrder(t *testing.T) {
+	const n = 5000
+	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
+		first := jsonLines[admin.Message](t, r.MustRun("dead", "list", "--json", "--limit", "2"))
+		require.Len(t, first, 2)
+		assert.Equal(t, admin.Message{Key: "k1", Destination: "gone", Error: "Odd", At: first[1].At, Body: "1", Size: 1}, first[1])
+		assert.True(t, first[1].At.Equal(time.Unix(0, 2)))
+
+		assert.Equal(t, numberedWhere(n, everyNumber), shownBodies(t, r, "dead", "list", "--limit", "0"))
+		assert.Equal(t, []string{"0", "1", "2"}, shownBodies(t, r, "dead", "list", "--limit", "3"), "a short list after a long one")
+		assert.Equal(t, numberedWhere(n, func(i int) bool { return i%6 == 1 }),
+			shownBodies(t, r, "dead", "list", "--limit", "0", "--key", "k1", "--reason", "oDD"))
+		r.Exec(exec.Command("sh", "-c", `"$0" dead list --limit 0 | head -1`, rig.Binary(t))).Output()
+		requireQueueHolds(t, r, rig.DeadQueue, numberedWhere(n, everyNumber))
+	})
+}
+
+func TestDeadFilteredPassesKeepTheOrderOfTheRest(t *testing.T) {
+	n := 10_000
+	if os.Getenv("QPS_FAULTS") == "full" {
+		n = 100_000
+	}
+	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
+		replayed := numberedWhere(n, func(i int) bool { return i%3 == 0 })
+		began := time.Now()
+		r.MustRun("dead", "replay", "--key", "k0")
+		t.Logf("replay of a third of %d took %v", n, time.Since(began))
+		r.MustRun("dead", "purge", "--reason", "odd", "--yes")
+		assert.Contains(t, r.MustRun("dead", "purge", "--limit", "2", "--yes"), "purged 2 of")
+
+		requireQueueHolds(t, r, replayQueue, replayed)
+		requireQueueHolds(t, r, rig.DeadQueue, numberedWhere(n, func(i int) bool { return i%3 != 0 && i%2 == 0 })[2:])
+	})
+}
+
+func TestDeadPurgeNeedsYesAndAWholeFilter(t *testing.T) {
+	t.Parallel()
+	withDeadLetters(t, 10, func(t *testing.T, r *rig.Rig) {
+		assert.Equal(t, 2, r.Run("dead", "purge").Code)
+		assert.Equal(t, 2, r.Run("dead", "purge", "--yes", "--key", "").Code)
+		assert.Equal(t, 2, r.Run("dead", "purge", "--yes", "k1").Code)
+		assert.Equal(t, "purged 10 of 10 dead letters\n", r.MustRun("dead", "purge", "--yes"))
+		assert.Equal(t, "replayed 0 of 0 dead letters\n", r.MustRun("dead", "replay"))
+	})
+}
+
+func TestDeadReplayLosesNothingWhenInterrupted(t *testing.T) {
+	const n = 12_000
+	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
+		interruptReplay := func(signal os.Signal) rig.Result {
+			before := r.Ready(replayQueue)
+			replay := r.Launch("dead", "replay")
+			rig.Await(t, rig.Patience, "the replay to begin", func() bool { return r.Ready(replayQueue) > before })
+			replay.Signal(signal)
+			return replay.Wait()
+		}
+		stopped := interruptReplay(os.Interrupt)
+		assert.Equal(t, 1, stopped.Code)
+		assert.Contains(t, stopped.Stderr, "the rest are still dead")
+		assert.Equal(t, n, r.Ready(replayQueue)+r.Ready(rig.DeadQueue), "Ctrl-C repeats none")
+
+		interruptReplay(os.Kill)
+		rig.Await(t, rig.Patience, "the rest to be replayed", func() bool {
+			r.MustRun("dead", "replay")
+			return r.Ready(rig.DeadQueue) == 0
+		})
+		replayed := r.Ready(replayQueue)
+		bodies := r.Inbox(replayQueue).Await(replayed).Bodies()
+		slices.Sort(bodies)
+		assert.Equal(t, n, len(slices.Compact(bodies)))
+	})
+}
+
+func TestDeadReplayThatCannotPublishChangesNothing(t *testing.T) {
+	t.Parallel()
+	const n = 300
+	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
+		r.Sidecar = r.User(rig.Permissions{Read: "^qps_dead$", Configure: "^qps_dead$"})
+		assert.Len(t, shownBodies(t, r, "dead", "list", "--limit", "0"), n)
+		requireRefusal(t, r.Run("dead", "replay"), "permission refused")
+
+		r.Sidecar = r.Endpoints
+		require.NoError(t, r.Channel().QueueUnbind(replayQueue, "replay", "qps_admin", nil))
+		requireRefusal(t, r.Run("dead", "replay"), "leads to no queue")
+		requireQueueHolds(t, r, rig.DeadQueue, numberedWhere(n, everyNumber))
+	})
+}
+
+func TestDeadReplayHidesAnotherAccountsUserID(t *testing.T) {
+	t.Parallel()
+	withDeadLetters(t, 0, func(t *testing.T, r *rig.Rig) {
+		publisher := r.Publisher()
+		publisher.Exchange = ""
+		publisher.PublishTo(rig.DeadQueue, amqp.Publishing{UserId: r.Username(), MessageId: "m", Headers: amqp.Table{"qps-parked": amqp.Table{"to": "work"}}})
+		publisher.Flush()
+		r.Sidecar = r.User(rig.Everything)
+		r.MustRun("dead", "replay")
+		got := r.Inbox(replayQueue).Expect(1)[0]
+		assert.Equal(t, amqp.Table{"to": "work", "user": r.Username()}, got.Headers["qps-parked"])
+		assert.Equal(t, "m", got.MessageId)
+	})
+}
+
+func TestDeadListsTakeTurns(t *testing.T) {
+	t.Parallel()
+	const n = 500
+	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
+		lists := []*rig.Process{r.Launch("dead", "list", "--json", "--limit", "0"), r.Launch("dead", "list", "--json", "--limit", "0")}
+		for _, list := range lists {
+			assert.Equal(t, n, strings.Count(list.Output(), "\n"))
+		}
+	})
+}

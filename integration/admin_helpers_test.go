@@ -1,0 +1,54 @@
+package integration
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/rabbit-qps/rabbit-qps/admin"
+	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+)
+
+func jsonLines[T any](t *testing.T, output string) (values []T) {
+	t.Helper()
+	for line := range strings.Lines(output) {
+		var value T
+		require.NoError(t, json.Unmarshal([]byte(line), &value))
+		values = append(values, value)
+	}
+	return values
+}
+
+// shownBodies runs peek or dead list.
+func shownBodies(t *testing.T, r *rig.Rig, args ...string) (bodies []string) {
+	t.Helper()
+	for _, message := range jsonLines[admin.Message](t, r.MustRun(append(args, "--json")...)) {
+		bodies = append(bodies, string(message.Body))
+	}
+	return bodies
+}
+
+func requireRefusal(t *testing.T, result rig.Result, text string) {
+	t.Helper()
+	require.Equal(t, 1, result.Code, result.Stderr)
+	require.Contains(t, result.Stderr, text)
+}
+
+func ownerView(t *testing.T, r *rig.Rig, args ...string) admin.Status {
+	t.Helper()
+	return jsonLines[admin.Status](t, r.MustRun(append([]string{"status", "--json"}, args...)...))[0]
+}
+
+func keyView(t *testing.T, r *rig.Rig, key string) admin.KeyStatus {
+	t.Helper()
+	keys := ownerView(t, r, key).Keys
+	require.Len(t, keys, 1)
+	return keys[0]
+}
+
+func awaitWaiting(t *testing.T, r *rig.Rig, n int) {
+	t.Helper()
+	rig.Await(t, rig.Patience, "the messages to be waiting", func() bool { return ownerView(t, r).Totals.Waiting == n })
+}
