@@ -23,7 +23,8 @@ demo: build
 
 # make bench BENCH="-runs 3 -peer 'other-sidecar start' throughput"; BENCH=-h lists the rest.
 bench: build
-	QPS_BINARY=$(CURDIR)/rabbit-qps go run ./integration/bench $(BENCH)
+	QPS_BINARY="$(CURDIR)/rabbit-qps" BROKER_PLUGINS=rabbitmq_shovel,rabbitmq_shovel_management \
+		scripts/broker.sh run go run ./integration/bench $(BENCH)
 
 dist:
 	rm -rf dist

@@ -56,6 +56,15 @@ func (r *Rig) TryAPI(method, path string, in, out any) error {
 	return json.NewDecoder(resp.Body).Decode(out)
 }
 
+// deleteAfterwards tidies the shared broker. A test's own is removed whole, and may be down by then.
+func (r *Rig) deleteAfterwards(path string) {
+	if r.onShared {
+		// On a copy, since a test may change the rig's endpoints.
+		asMade := *r
+		r.t.Cleanup(func() { _ = asMade.TryAPI("DELETE", path, nil, nil) })
+	}
+}
+
 // Queue declares a durable queue, classic unless the arguments say otherwise.
 func (r *Rig) Queue(name string, arguments amqp.Table) {
 	r.t.Helper()
@@ -140,7 +149,7 @@ func (r *Rig) UserWithPassword(password string, permissions Permissions, tags ..
 	r.t.Helper()
 	name := UniqueName()
 	r.API("PUT", "users/"+name, map[string]string{"password": password, "tags": strings.Join(tags, ",")}, nil)
-	r.t.Cleanup(func() { _ = r.TryAPI("DELETE", "users/"+name, nil, nil) })
+	r.deleteAfterwards("users/" + name)
 	r.Permit(name, permissions)
 	return r.As(name, password)
 }

@@ -99,7 +99,8 @@ type Rig struct {
 	// Env is added to their environment, last.
 	Env []string
 
-	t T
+	t        T
+	onShared bool
 }
 
 // New makes a rig on the shared broker.
@@ -117,10 +118,9 @@ func On(t T, node Endpoints) *Rig {
 // Named is On with a chosen name for the vhost.
 func Named(t T, node Endpoints, vhost string) *Rig {
 	t.Helper()
-	r := &Rig{Vhost: vhost, Endpoints: node.In(vhost), t: t}
+	r := &Rig{Vhost: vhost, Endpoints: node.In(vhost), t: t, onShared: node == shared}
 	r.API("PUT", "vhosts/{vhost}", struct{}{}, nil)
-	// A test may have killed its own broker by then.
-	t.Cleanup(func() { _ = r.TryAPI("DELETE", "vhosts/{vhost}", nil, nil) })
+	r.deleteAfterwards("vhosts/{vhost}")
 	r.Permit(r.Username(), Everything)
 	r.Sidecar = r.Endpoints
 	if os.Getenv("QPS_TEST_USER") == "restricted" {
