@@ -1,0 +1,193 @@
+package condition
+
+import (
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/expr-lang/expr/ast"
+	"github.com/expr-lang/expr/compiler"
+	"github.com/expr-lang/expr/file"
+	"github.com/expr-lang/expr/parser"
+	"github.com/expr-lang/expr/vm"
+)
+
+// These functions of expr's are given their arguments as text, or as numbers.
+var (
+	takesText   = strings.Fields("len string trim trimPrefix trimSuffix upper lower split splitAfter replace repeat join indexOf lastIndexOf hasPrefix hasSuffix fromJSON toBase64 fromBase64 duration date")
+	takesNumber = strings.Fields("abs log2 ceil floor round int float max min mean median sum bitnot bitand bitor bitxor bitnand bitshl bitshr bitushr")
+)
+
+// delegation is one operation that expr's machine runs. Its inputs are
+// operands of ours, so that comparisons inside them keep their meaning.
+type delegation struct {
+	*compilation
+	inputs []func(*Scope) any
+	varies bool
+	// needed is how many of the first inputs must be there for the operation to have a result.
+	needed int
+}
+
+// feed adds an input, and gives the node that stands for it.
+func (d *delegation) feed(read func(*Scope) any) ast.Node {
+	d.inputs = append(d.inputs, read)
+	return &ast.MemberNode{Node: &ast.IdentifierNode{Value: "$env"}, Property: &ast.IntegerNode{Value: len(d.inputs) - 1}}
+}
+
+func (d *delegation) input(o *operand, as func(*value) any) ast.Node {
+	d.varies = d.varies || o.constant == nil
+	return d.feed(func(s *Scope) any { return as(o.in(s)) })
+}
+
+func (d *delegation) argument(node ast.Node, as func(*value) any) ast.Node {
+	if node == nil {
+		return nil
+	}
+	predicate, ok := node.(*ast.PredicateNode)
+	if !ok {
+		return d.input(d.operand(node), as)
+	}
+	d.varies = true
+	item, body := d.binding("#", predicate.Node)
+	callee := d.feed(func(s *Scope) any {
+		return func(raw any) any {
+			item.bind(s, valueOf(raw))
+			return as(body.in(s))
+		}
+	})
+	return &ast.PredicateNode{Node: &ast.CallNode{Callee: callee, Arguments: []ast.Node{&ast.PointerNode{}}}}
+}
+
+func (d *delegation) arguments(nodes []ast.Node) []ast.Node {
+	fed := make([]ast.Node, len(nodes))
+	for i, node := range nodes {
+		fed[i] = d.argument(node, (*value).plain)
+	}
+	return fed
+}
+
+func (c *compilation) arithmetic(n *ast.BinaryNode, left, right *operand) *operand {
+	d := delegation{compilation: c, needed: 2}
+	as := (*value).plainNumber
+	if n.Operator == "+" && left.constant != nil && right.constant != nil {
+		as = (*value).plain
+	}
+	return d.run(n, &ast.BinaryNode{Operator: n.Operator, Left: d.input(left, as), Right: d.input(right, as)})
+}
+
+// delegate compiles a node that has no meaning of our own.
+func (c *compilation) delegate(node ast.Node) *operand {
+	d := delegation{compilation: c, needed: 1}
+	switch n := node.(type) {
+	case *ast.BuiltinNode:
+		return d.builtin(n)
+	case *ast.UnaryNode:
+		return d.run(n, &ast.UnaryNode{Operator: n.Operator, Node: d.argument(n.Node, (*value).plainNumber)})
+	case *ast.SliceNode:
+		whole := d.argument(n.Node, (*value).plainText)
+		return d.run(n, &ast.SliceNode{Node: whole, From: d.argument(n.From, (*value).plainNumber), To: d.argument(n.To, (*value).plainNumber)})
+	case *ast.ArrayNode:
+		d.needed = 0
+		return d.run(n, &ast.ArrayNode{Nodes: d.arguments(n.Nodes)})
+	case *ast.MapNode:
+		d.needed = 0
+		var pairs []ast.Node
+		for _, node := range n.Pairs {
+			if pair, ok := node.(*ast.PairNode); ok {
+				pairs = append(pairs, &ast.PairNode{Key: d.argument(pair.Key, (*value).plainText), Value: d.argument(pair.Value, (*value).plain)})
+			}
+		}
+		return d.run(n, &ast.MapNode{Pairs: pairs})
+	case *ast.CallNode:
+		if method, ok := n.Callee.(*ast.MemberNode); ok {
+			callee := &ast.MemberNode{Node: d.argument(method.Node, (*value).plain), Property: method.Property, Method: true}
+			return d.run(n, &ast.CallNode{Callee: callee, Arguments: d.arguments(n.Arguments)})
+		}
+	}
+	return c.fail(node, "this is not available in rules")
+}
+
+func (d *delegation) builtin(n *ast.BuiltinNode) *operand {
+	if n.Name == "lower" || n.Name == "upper" {
+		return d.changeCase(n)
+	}
+	arguments := make([]ast.Node, len(n.Arguments))
+	for i, argument := range n.Arguments {
+		as := (*value).plain
+		switch {
+		case slices.Contains(takesNumber, n.Name):
+			as = (*value).plainNumber
+		case slices.Contains(takesText, n.Name) && i == 0:
+			as = (*value).plainText
+		}
+		arguments[i] = d.argument(argument, as)
+	}
+	return d.run(n, &ast.BuiltinNode{Name: n.Name, Arguments: arguments})
+}
+
+// changeCase is how rules ignore case, so it is spared the machine, and done once for a header.
+func (c *compilation) changeCase(n *ast.BuiltinNode) *operand {
+	change := strings.ToLower
+	if n.Name == "upper" {
+		change = strings.ToUpper
+	}
+	o := c.operand(n.Arguments[0])
+	compute := func(s *Scope) value {
+		if original, ok := o.in(s).asText(); ok {
+			return textValue(change(original))
+		}
+		return value{}
+	}
+	switch {
+	case o.constant != nil:
+		return constant(compute(nil))
+	case o.keep:
+		return c.shared(n.String(), compute)
+	}
+	return c.computed(compute)
+}
+
+// run compiles the operation. One that fails for a message has a missing
+// result; one that would fail for every message is a fault in the file.
+func (d *delegation) run(original, operation ast.Node) *operand {
+	program, err := compiler.Compile(&parser.Tree{Node: operation}, nil)
+	if err != nil {
+		return d.fail(original, "this is not available in rules")
+	}
+	inputs, needed := d.inputs, min(d.needed, len(d.inputs))
+	stated := original.Type().Kind() == reflect.String
+	evaluate := func(s *Scope, machine *vm.VM) (value, error) {
+		env := make([]any, len(inputs))
+		for i, read := range inputs {
+			if env[i] = read(s); env[i] == nil && i < needed {
+				return value{}, errNoInput
+			}
+		}
+		result, err := machine.Run(program, env)
+		v := valueOf(result)
+		v.stated = stated
+		return v, err
+	}
+	if !d.varies {
+		v, err := evaluate(nil, new(vm.VM))
+		if fault, ok := errors.AsType[*file.Error](err); ok {
+			return d.fail(original, "%s", fault.Message)
+		} else if err != nil {
+			return d.fail(original, "%v", err)
+		}
+		return constant(v)
+	}
+	o := d.computed(nil)
+	o.compute = func(s *Scope) value {
+		at := &s.slots[o.slot]
+		if at.machine == nil {
+			at.machine = new(vm.VM)
+		}
+		v, _ := evaluate(s, at.machine)
+		return v
+	}
+	return o
+}
+
+var errNoInput = errors.New("this has no value to work on")

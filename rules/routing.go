@@ -1,0 +1,172 @@
+package rules
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/rules/condition"
+)
+
+const (
+	// MaxRoutes is the most destinations that one message may have.
+	MaxRoutes = 32
+	// maxNameBytes is AMQP's limit on a name or a routing key.
+	maxNameBytes = 255
+)
+
+// routing is an action's change to a message's destinations. Its parts apply
+// in the order of these fields, so a removal wins over an addition.
+type routing struct {
+	clear, removeOwn bool
+	add, remove      []*target
+}
+
+// target is an entry under to, add or remove.
+type target struct {
+	// own is true for the destination that the publisher gave.
+	own      bool
+	exchange bool
+	name     pattern
+	// routingKey, for an exchange, is nil to keep the message's own.
+	routingKey *string
+	// header, if not empty, holds the names, which allow and deny restrict.
+	header      string
+	allow, deny []pattern
+}
+
+// pattern is an exact name, unless it has a regexp.
+type pattern struct {
+	text   string
+	regexp *regexp.Regexp
+}
+
+func (p pattern) matches(name string) bool {
+	if p.regexp != nil {
+		return p.regexp.MatchString(name)
+	}
+	return name == p.text
+}
+
+func (t *target) route(name, routingKey string) qps.Route {
+	switch {
+	case !t.exchange:
+		return qps.Route{RoutingKey: name}
+	case t.routingKey != nil:
+		routingKey = *t.routingKey
+	}
+	return qps.Route{Exchange: name, RoutingKey: routingKey}
+}
+
+func (t *target) covers(r qps.Route) bool {
+	if !t.exchange {
+		return r.Exchange == "" && t.name.matches(r.RoutingKey)
+	}
+	return r.Exchange != "" && t.name.matches(r.Exchange) && (t.routingKey == nil || *t.routingKey == r.RoutingKey)
+}
+
+func (r *routing) removes(route qps.Route) bool {
+	return slices.ContainsFunc(r.remove, func(t *target) bool { return t.covers(route) })
+}
+
+// itinerary is one message's destinations while the rules run.
+type itinerary struct {
+	delivery  *amqp.Delivery
+	directory *Directory
+	own       qps.Route
+	// routes is nil until an action touches it.
+	routes []qps.Route
+}
+
+func (it *itinerary) apply(r *routing) (refusal string) {
+	if it.routes == nil {
+		it.own, it.routes = condition.OwnRoute(it.delivery), make([]qps.Route, 0, 4)
+		// With no routing key and no exchange, a publisher has named nothing.
+		if it.own != (qps.Route{}) {
+			it.routes = append(it.routes, it.own)
+		}
+	}
+	it.routes = slices.DeleteFunc(it.routes, func(route qps.Route) bool {
+		return r.clear || r.removeOwn && route == it.own || r.removes(route)
+	})
+	for _, t := range r.add {
+		names, refusal := []string{t.name.text}, ""
+		switch {
+		case t.header != "":
+			names, refusal = t.namedIn(it.delivery.Headers)
+		case t.name.regexp != nil && it.directory == nil:
+			refusal = fmt.Sprintf("there is no listing of names to match %q against", t.name.text)
+		case t.name.regexp != nil:
+			names = it.directory.expand(t)
+		}
+		if refusal != "" {
+			return refusal
+		}
+		for _, name := range names {
+			route := t.route(name, it.own.RoutingKey)
+			if t.own {
+				route = it.own
+			}
+			if route == (qps.Route{}) || slices.Contains(it.routes, route) || r.removes(route) {
+				continue
+			}
+			if len(it.routes) == MaxRoutes {
+				return fmt.Sprintf("the message would have more than %d destinations", MaxRoutes)
+			}
+			it.routes = append(it.routes, route)
+		}
+	}
+	return ""
+}
+
+func (it *itinerary) result() (routes []qps.Route, refusal string) {
+	switch {
+	case it.routes == nil, len(it.routes) == 1 && it.routes[0] == it.own:
+		return nil, ""
+	case len(it.routes) == 0:
+		return nil, "the rules left the message no destination"
+	}
+	return it.routes, ""
+}
+
+// namedIn reads the destinations that a publisher asks for: an array, or text
+// with commas, for clients that cannot send an array.
+func (t *target) namedIn(headers amqp.Table) (names []string, refusal string) {
+	raw := condition.Header(headers, t.header)
+	items, isArray := raw.([]any)
+	if !isArray {
+		items = []any{raw}
+	}
+	for _, item := range items {
+		text, ok := qps.Text(item)
+		if !ok && item != nil {
+			return nil, fmt.Sprintf("header %q is unreadable; accepted: an array of names, or names with commas between them", t.header)
+		}
+		parts := []string{text}
+		if !isArray {
+			parts = strings.Split(text, ",")
+		}
+		for _, name := range parts {
+			if name = strings.TrimSpace(name); name == "" || slices.Contains(names, name) {
+				continue
+			}
+			if !t.permits(name) {
+				return nil, fmt.Sprintf("header %q names %.64q, which is not allowed", t.header, name)
+			}
+			if names = append(names, name); len(names) > MaxRoutes {
+				return nil, fmt.Sprintf("header %q names more than %d destinations", t.header, MaxRoutes)
+			}
+		}
+	}
+	return names, ""
+}
+
+func (t *target) permits(name string) bool {
+	matches := func(p pattern) bool { return p.matches(name) }
+	allows := func(p pattern) bool { return matches(p) && (p.regexp == nil || !reserved.MatchString(name)) }
+	return len(name) <= maxNameBytes && slices.ContainsFunc(t.allow, allows) && !slices.ContainsFunc(t.deny, matches)
+}
