@@ -62,7 +62,7 @@ func TestContractUsageErrorsExitTwo(t *testing.T) {
 		args []string
 		word string
 	}{
-		{[]string{"strat"}, "strat"},
+		{[]string{"launch"}, "launch"},
 		{[]string{"init", "--no-such-option"}, "no-such-option"},
 		{[]string{"init", "--namespace"}, "namespace"},
 		{[]string{"init", "surplus"}, "init"},

@@ -147,7 +147,7 @@ func TestContractFullDestinationLosesNothing(t *testing.T) {
 	// If a retry needed a new token, this one would take an hour.
 	source.SendMany(1, 1, delayMs(hourMs))
 	requireFlowing(t, r)
-	rig.Await(t, rig.Patience, "refusals", func() bool { return ownerTotals(t, r).Refused >= 2 })
+	rig.Await(t, rig.Patience, "refusals", func() bool { return ownerView(t, r).Totals.Refused >= 2 })
 
 	audit := r.SinkOn("full").Settle(source.Sent, rig.Patience).Audit(source.Sent)
 	assert.Zero(t, audit.Missing)

@@ -93,7 +93,7 @@ func TestContractExpirationRunsWhileWaiting(t *testing.T) {
 		spent := time.Duration(hourMs-left) * time.Millisecond
 		assert.Greater(t, spent, wait-2*time.Second)
 		assert.Less(t, spent, got[1].At.Sub(start)+10*time.Millisecond)
-		assert.EqualValues(t, 1, ownerTotals(t, r).Expired)
+		assert.EqualValues(t, 1, ownerView(t, r).Totals.Expired)
 		assert.Zero(t, r.Ready(rig.DeadQueue))
 	})
 }

@@ -101,7 +101,7 @@ func TestContractSingleUseKeysLeaveNothingBehind(t *testing.T) {
 		residentMiB = append(residentMiB, sidecar.Usage().ResidentMiB)
 	}
 	rig.Await(t, rig.Patience, "every key to be forgotten", func() bool {
-		totals := ownerTotals(t, r)
+		totals := ownerView(t, r).Totals
 		return totals.KeysInDebt == 0 && totals.WaitingKeys == 0
 	})
 	require.Less(t, residentMiB[2], 2*residentMiB[0], "memory after each round: %v", residentMiB)

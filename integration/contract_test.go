@@ -1,16 +1,13 @@
 package integration
 
 import (
-	"encoding/json"
 	"maps"
 	"os"
 	"testing"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	"github.com/stretchr/testify/require"
 
-	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
 )
 
@@ -67,13 +64,6 @@ func delayMs(delay int) amqp.Table { return amqp.Table{"qps-delay": delay} }
 
 // onQuorumQueues reports whether the suite runs on quorum queues, which do not keep the order of what was in memory at a stop.
 func onQuorumQueues() bool { return os.Getenv("QPS_QUEUE_TYPE") == "quorum" }
-
-func ownerTotals(t *testing.T, r *rig.Rig) admin.Totals {
-	t.Helper()
-	var status admin.Status
-	require.NoError(t, json.Unmarshal([]byte(r.MustRun("status", "--json")), &status))
-	return status.Totals
-}
 
 // byBody indexes messages whose bodies differ.
 func byBody(messages rig.Messages) map[string]rig.Message {

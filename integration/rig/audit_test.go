@@ -14,17 +14,17 @@ func TestAuditCountsEachKindOfFault(t *testing.T) {
 
 func TestLimitAudits(t *testing.T) {
 	for name, c := range map[string]struct {
-		atMs          []time.Duration
+		atMs          []int
 		excess, early bool
 	}{
-		"on pace":                {atMs: []time.Duration{0, 1000, 2000, 3000}},
-		"one held up on its way": {atMs: []time.Duration{0, 1300, 2000, 3000}},
-		"a little fast":          {atMs: []time.Duration{0, 900, 1800, 2700}, early: true},
-		"a burst after idling":   {atMs: []time.Duration{0, 9000, 9001, 9002}, excess: true},
+		"on pace":                {atMs: []int{0, 1000, 2000, 3000}},
+		"one held up on its way": {atMs: []int{0, 1300, 2000, 3000}},
+		"a little fast":          {atMs: []int{0, 900, 1800, 2700}, early: true},
+		"a burst after idling":   {atMs: []int{0, 9000, 9001, 9002}, excess: true},
 	} {
 		var got Arrivals
 		for _, ms := range c.atMs {
-			got = append(got, Arrival{At: ms * time.Millisecond})
+			got = append(got, Arrival{At: time.Duration(ms) * time.Millisecond})
 		}
 		assert.Equal(t, c.excess, got.Excess(Every(time.Second), Jitter) > 0, name)
 		assert.Equal(t, c.early, got.Early(Every(time.Second)) > 0, name)
