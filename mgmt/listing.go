@@ -111,7 +111,9 @@ func (c *Client) queues(ctx context.Context, columns string, query url.Values) (
 	if hasStatus(err, http.StatusInternalServerError) {
 		err = fmt.Errorf("%w: if this lasts, delete any queue whose name is not UTF-8", err)
 	}
-	return queues, err
+	// The answer is not one snapshot, and a queue named twice would be read twice.
+	slices.SortFunc(queues, func(a, b rabbithole.QueueInfo) int { return strings.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(queues, func(a, b rabbithole.QueueInfo) bool { return a.Name == b.Name }), err
 }
 
 // Directory returns the vhost's destinations, sorted: its queues and named
@@ -139,7 +141,6 @@ func (c *Client) Directory(ctx context.Context) (queues, exchanges []string, err
 			exchanges = append(exchanges, exchange.Name)
 		}
 	}
-	slices.Sort(queues)
 	slices.Sort(exchanges)
 	return queues, exchanges, nil
 }

@@ -58,7 +58,7 @@ func DialNode(ctx context.Context, cfg config.Config, node int, role string) (*C
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("connecting to RabbitMQ at %s: %w", target, ctx.Err())
 	case limited.Err() != nil:
-		return nil, fmt.Errorf("RabbitMQ at %s did not answer in %v: check that it is running, and --connection", target, target.ConnectTimeout)
+		return nil, fmt.Errorf("RabbitMQ at %s did not answer in %v: check that it is running, and that --connection names its AMQP port", target, target.ConnectTimeout)
 	default:
 		return nil, explain(target, err)
 	}

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/urfave/cli/v2"
+)
+
+// probeCommand prints what it was given.
+func probeCommand(name string) *cli.Command {
+	return &cli.Command{
+		Name: name, HideHelpCommand: true, OnUsageError: onUsageError,
+		Flags: []cli.Flag{&cli.DurationFlag{Name: "probe-for"}, &cli.BoolFlag{Name: "probe-yes"}},
+		Action: func(c *cli.Context) error {
+			cfg, err := configFrom(c)
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Fprintf(c.App.Writer, "%v %q %v %v", cfg.Nodes, c.Args().Slice(), c.Duration("probe-for"), c.Bool("probe-yes"))
+			return err
+		},
+	}
+}
+
+type outcome struct {
+	code           int
+	stdout, stderr string
+}
+
+// typed runs a command line, with no option coming from the environment but those given.
+func typed(t *testing.T, line string, environment ...string) outcome {
+	for _, flag := range globalOptions() {
+		t.Setenv(flag.(cli.DocGenerationFlag).GetEnvVars()[0], "")
+	}
+	for _, setting := range environment {
+		name, value, _ := strings.Cut(setting, "=")
+		t.Setenv(name, value)
+	}
+	var stdout, stderr bytes.Buffer
+	app := newApp("1.2.3", strings.NewReader(""), &stdout, &stderr)
+	app.Commands = append(app.Commands, probeCommand("probe"), &cli.Command{Name: "group", Subcommands: []*cli.Command{probeCommand("inner")}})
+	return outcome{run(t.Context(), app, strings.Fields(line)), stdout.String(), stderr.String()}
+}
+
+func TestOptionsGoAnywhere(t *testing.T) {
+	const a, b = " --connection amqp://a ", " --connection=amqp://b "
+	for _, line := range []string{
+		a + b + "probe --probe-for 5s --probe-yes Key",
+		"PROBE Key --probe-for=5s" + a + b + "--probe-yes",
+		"--probe-for 5s" + a + "--probe-yes Probe" + b + "-- Key",
+		"-connection amqp://a,amqp://b probe --probe-yes Key -probe-for 5s",
+		"--probe-for 5s Group" + a + "INNER Key --probe-yes" + b,
+	} {
+		require.Equal(t, outcome{stdout: `[a:5672 b:5672] ["Key"] 5s true`}, typed(t, line), line)
+	}
+}
+
+func TestArgumentsThatLookLikeSomethingElse(t *testing.T) {
+	got := typed(t, "probe help -100123 - --connection amqp://a -- --probe-yes")
+	require.Equal(t, outcome{stdout: `[a:5672] ["help" "-100123" "-" "--probe-yes"] 0s false`}, got)
+}
+
+func TestOptionsOverrideTheEnvironment(t *testing.T) {
+	const variable = "RABBIT_CONN_STRING=amqp://u:p,q@a, amqp://u:p,q@b"
+	require.Contains(t, typed(t, "probe", variable).stdout, "[a:5672 b:5672]")
+	require.Contains(t, typed(t, "probe --connection amqp://c", variable).stdout, "[c:5672]")
+	require.Contains(t, typed(t, "probe", variable, "QPS_QUEUE_TYPE=x").stderr, "--queue-type")
+}
+
+func TestUsageErrorsAreOneLineAndExit2(t *testing.T) {
+	for line, want := range map[string]string{
+		"probe":                             "--connection or RABBIT_CONN_STRING is required",
+		"--connection amqp://u:s3cret@h":    "a command is missing",
+		"amqp://u:s3cret@h probe":           "unknown command",
+		"--password s3cret probe":           "unknown option --password",
+		"probe --password=s3cret":           "unknown option --password",
+		"probe --connection":                "--connection needs a value",
+		"probe --probe-for soon":            "probe-for",
+		"help nothing":                      `unknown command "nothing"`,
+		"group":                             "see rabbit-qps help group",
+		"group nothing":                     `unknown command "nothing"`,
+		"health":                            "QPS_LISTEN",
+		"health extra --listen 127.0.0.1:1": "wrong number of arguments",
+	} {
+		got := typed(t, line)
+		require.Equal(t, exitUsage, got.code, line)
+		require.Empty(t, got.stdout, line)
+		require.Contains(t, got.stderr, want)
+		require.Equal(t, 1, strings.Count(got.stderr, "\n"), line)
+		require.NotContains(t, got.stderr, "s3cret")
+	}
+}
+
+func TestHelpAndVersion(t *testing.T) {
+	for line, want := range map[string]string{
+		"": "--connection", "help": "--connection", "HELP": "--connection", "-h": "--connection",
+		"help health": "--ready", "health --help": "--ready", "group help inner": "--probe-for", "help group": "inner",
+		"--version": "1.2.3", "health --version": "1.2.3",
+	} {
+		got := typed(t, line, "RABBIT_CONN_STRING=amqp://u:s3cret@h", "QPS_PASSWORD_FILE=s3cret")
+		require.Zero(t, got.code, line)
+		require.Contains(t, got.stdout, want, line)
+		require.NotContains(t, got.stdout, "s3cret")
+	}
+}
+
+func TestAnInterruptedCommandExits0(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	var output bytes.Buffer
+	app := newApp("", nil, &output, &output)
+	app.Commands = append(app.Commands, &cli.Command{Name: "wait", Action: func(c *cli.Context) error {
+		interrupt()
+		return fmt.Errorf("waiting: %w", c.Err())
+	}})
+	require.Zero(t, run(ctx, app, []string{"wait"}))
+	require.Empty(t, output.String())
+}
+
+func TestHealth(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/healthz" {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}))
+	defer server.Close()
+	port := strings.TrimPrefix(server.URL, "http://127.0.0.1:")
+	for _, host := range []string{"", ":", "0.0.0.0:", "[::]:", "127.0.0.1:"} {
+		require.Equal(t, outcome{stdout: "healthy\n"}, typed(t, "health", "QPS_LISTEN="+host+port))
+	}
+	notReady := typed(t, "health --ready --listen "+port)
+	require.Equal(t, exitFailure, notReady.code)
+	require.Contains(t, notReady.stderr, "/readyz answered 503")
+
+	server.Close()
+	require.Equal(t, exitFailure, typed(t, "health --listen "+port).code)
+}

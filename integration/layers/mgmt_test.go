@@ -1,0 +1,177 @@
+package layers
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rabbit-qps/rabbit-qps/config"
+	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+	"github.com/rabbit-qps/rabbit-qps/mgmt"
+	"github.com/rabbit-qps/rabbit-qps/qps"
+)
+
+var names = mgmt.NewNames("")
+
+func TestCheckNamesCauseAndRemedy(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	check := func(management ...string) error {
+		return mgmt.NewClient(configFor(t, config.Options{Connection: []string{r.AMQP}, Management: management})).Check(t.Context())
+	}
+	serve := func(status int, body string) string {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(status)
+			_, _ = w.Write([]byte(body))
+		}))
+		t.Cleanup(server.Close)
+		return server.URL
+	}
+	const plugin = "rabbitmq-plugins enable rabbitmq_management"
+	down, wrongPassword := nowhere(t, r.Endpoints).Management, r.As(r.Username(), "wrong-password").Management
+
+	require.NoError(t, check(r.User(rig.Everything, "management").Management))
+	require.NoError(t, check(down, r.Management))
+	requirePermanent(t, check(wrongPassword), "check the user and password")
+	require.NotContains(t, check(wrongPassword).Error(), "wrong-password")
+	requirePermanent(t, check(r.User(rig.Everything).Management), "set_user_tags")
+	requirePermanent(t, check(serve(http.StatusNotFound, "no")), plugin)
+	requirePermanent(t, check(serve(http.StatusOK, "<html>")), plugin)
+	requirePermanent(t, check(serve(http.StatusOK, "{}")), plugin)
+	requirePermanent(t, check(rig.At(r.Management, hostOf(t, r.AMQP))), plugin)
+	requirePermanent(t, check(strings.TrimSuffix(r.Management, "/")+"/no/such/prefix"), plugin)
+	requirePermanent(t, check(strings.Replace(r.Management, "http:", "https:", 1)), "does not speak TLS")
+	requirePassing(t, check(down), plugin)
+	requirePassing(t, check(serve(http.StatusServiceUnavailable, "<html>")), "503")
+	requirePassing(t, check(wrongPassword, down), "check the user and password")
+}
+
+func TestBacklogsAreFoundAgain(t *testing.T) {
+	t.Parallel()
+	ids := []qps.QueueID{
+		{Name: "42"},
+		{Name: "\xff\x00\r\n/%2F?#é", Priority: qps.RetryPriority},
+		{Name: strings.Repeat("k", 1024), Priority: 3},
+		{Kind: qps.StackQueue, Name: "42", Index: 7},
+		{Kind: qps.LockOverflow, Name: "42"},
+		{Kind: qps.SharedOverflow, Name: "42"},
+		{Kind: qps.DelayRung, Index: 2},
+	}
+	for _, queueType := range []string{config.Classic, config.Quorum} {
+		t.Run(queueType, func(t *testing.T) {
+			t.Parallel()
+			r := rig.Named(t, rig.Shared(t), rig.UniqueName()+"/a b%")
+			cfg := leastPrivileged(t, r, config.Options{})
+			client := mgmt.NewClient(cfg)
+			for _, id := range append(ids, ids[0]) {
+				require.NoError(t, client.DeclareBacklog(t.Context(), id, queueType))
+			}
+			other := mgmt.NewClient(leastPrivileged(t, r, config.Options{Namespace: "other"}))
+			require.NoError(t, other.DeclareBacklog(t.Context(), ids[1], queueType))
+			require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, mgmt.NewNames("other"), queueType, false))
+			publisher := r.Publisher()
+			publisher.Exchange, publisher.RoutingKey = "", names.Backlog(ids[1])
+			publisher.Text("waiting", nil)
+			publisher.Flush()
+
+			var want []mgmt.Backlog
+			for _, id := range ids {
+				want = append(want, mgmt.Backlog{ID: id})
+			}
+			want[1].Messages = 1
+			var listing mgmt.Listing
+			rig.Await(t, rig.Patience, "the count", func() bool {
+				listing = list(t, client)
+				require.Len(t, listing.Backlogs, len(ids))
+				return slices.Contains(listing.Backlogs, want[1])
+			})
+			require.ElementsMatch(t, want, listing.Backlogs)
+			require.Equal(t, []string{"other"}, listing.Namespaces)
+			require.Equal(t, mgmt.Listing{Backlogs: []mgmt.Backlog{{ID: ids[1]}}}, list(t, other))
+		})
+	}
+}
+
+func list(t *testing.T, client *mgmt.Client) mgmt.Listing {
+	t.Helper()
+	listing, err := client.List(t.Context())
+	require.NoError(t, err)
+	return listing
+}
+
+func TestListMissesNothingWhileOtherQueuesComeAndGo(t *testing.T) {
+	r := rig.New(t)
+	client := mgmt.NewClient(leastPrivileged(t, r, config.Options{}))
+	const backlogs = 520 // more than a page
+	var declaring errgroup.Group
+	declaring.SetLimit(8)
+	for i := range backlogs {
+		declaring.Go(func() error {
+			return client.DeclareBacklog(t.Context(), qps.QueueID{Name: fmt.Sprint(i)}, config.Classic)
+		})
+	}
+	require.NoError(t, declaring.Wait())
+
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	channel := r.Channel()
+	var churning errgroup.Group
+	churning.Go(func() (err error) {
+		for ctx.Err() == nil && err == nil {
+			if _, err = channel.QueueDeclare("qps_key_-", true, false, false, false, nil); err == nil {
+				_, err = channel.QueueDelete("qps_key_-", false, false, false)
+			}
+		}
+		return err
+	})
+	for range 10 {
+		require.Len(t, list(t, client).Backlogs, backlogs)
+	}
+	stop()
+	require.NoError(t, churning.Wait())
+}
+
+func TestABacklogOfAnotherFormatIsNotPassedOver(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Queue("qps_key_future", amqp.Table{"qps-format": "2"})
+	_, err := mgmt.NewClient(leastPrivileged(t, r, config.Options{})).List(t.Context())
+	requirePermanent(t, err, "run the version that made it")
+}
+
+func TestDeclareBacklogRefusals(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	id := qps.QueueID{Name: "k"}
+	readOnly := mgmt.NewClient(configFor(t, config.Options{}, r.User(rig.Permissions{Read: ".*"}, "management")))
+	requirePermanent(t, readOnly.DeclareBacklog(t.Context(), id, config.Classic), "set_permissions")
+
+	client := mgmt.NewClient(leastPrivileged(t, r, config.Options{}))
+	require.NoError(t, client.DeclareBacklog(t.Context(), id, config.Classic))
+	requirePermanent(t, client.DeclareBacklog(t.Context(), id, config.Quorum), "exists with other settings")
+
+	r.API("PUT", "vhost-limits/{vhost}/max-queues", map[string]int{"value": 1}, nil)
+	requirePassing(t, client.DeclareBacklog(t.Context(), qps.QueueID{Name: "other"}, config.Classic), "limit")
+}
+
+func TestDirectoryLeavesOurOwnOut(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Queue("qps_results", nil)
+	cfg := leastPrivileged(t, r, config.Options{})
+	require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, names, config.Classic, false))
+	queues, exchanges, err := mgmt.NewClient(cfg).Directory(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, []string{"qps_results", rig.Destination}, queues)
+	require.Contains(t, exchanges, "amq.topic")
+	require.NotContains(t, exchanges, names.Exchange)
+	require.NotContains(t, exchanges, "")
+}
