@@ -28,7 +28,8 @@ func (Secret) GoString() string { return redacted }
 // MarshalText hides the secret from encoders.
 func (Secret) MarshalText() ([]byte, error) { return []byte(redacted), nil }
 
-var credentialsPattern = regexp.MustCompile(`(://[^:/@\s]*:).*@`)
+// A password may hold spaces, but a port and then prose with an @ in it is not one.
+var credentialsPattern = regexp.MustCompile(`(://[^:/@\[\s]*:)([^\d\s].*|\S*)@`)
 
 // Redact hides the password of a URL in text, for messages that repeat what
 // someone typed in the wrong place.

@@ -168,6 +168,15 @@ func TestAConfigDoesNotPrintItsPassword(t *testing.T) {
 	require.NotContains(t, fmt.Sprintf("%v %+v %#v %s", cfg, cfg, cfg, encoded), "s3cret")
 }
 
+func TestRedact(t *testing.T) {
+	for _, password := range []string{"p", "1/2@3", "two words"} {
+		require.Equal(t, "bad amqp://u:xxxxx@h/v", Redact("bad amqp://u:"+password+"@h/v"))
+	}
+	for _, text := range []string{`http://h:15672 refused "me@corp"`, "http://[::1]:15672 is rabbit@h", "at http://h: ask rabbit@h"} {
+		require.Equal(t, text, Redact(text))
+	}
+}
+
 func TestAsChangesOnlyACopy(t *testing.T) {
 	cfg := mustNew(t, connecting("amqp://u:p@h/v"))
 	cfg.Nodes[0].Mechanism = External

@@ -13,7 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const testFrameSize = 131072
+const (
+	testFrameSize  = 131072
+	bodyFrame      = 3
+	heartbeatFrame = 8
+)
 
 func frameOf(kind byte, channel uint16, payload []byte) []byte {
 	return append(appendSized(binary.BigEndian.AppendUint16([]byte{kind}, channel), payload), frameEnd)
@@ -118,9 +122,10 @@ func (s *script) Close() error {
 
 // libraryDecodes reports whether the client library reads past the frame, to a close that follows it.
 func libraryDecodes(frame []byte) bool {
-	s := &script{lines: make(chan []byte, 3), allowed: make(chan []byte, 4)}
+	s := &script{lines: make(chan []byte, 4), allowed: make(chan []byte, 5)}
 	s.lines <- greeting
 	s.lines <- method(10, 30, []byte{0, 0}, binary.BigEndian.AppendUint32(nil, testFrameSize), []byte{0, 0})
+	s.lines <- frameOf(heartbeatFrame, 0, nil) // the library reports a close only once it waits for an answer
 	s.lines <- slices.Concat(frame, method(10, 50, []byte{0, 200, 0, 0, 0, 0, 0}))
 	close(s.lines)
 	_, err := amqp.Open(s, amqp.Config{SASL: []amqp.Authentication{&amqp.PlainAuth{}}})
@@ -130,7 +135,7 @@ func libraryDecodes(frame []byte) bool {
 
 // guarded returns what the library gets for a frame, and checks that its neighbours are unharmed.
 func guarded(t *testing.T, frame []byte, pace func(io.Reader) io.Reader) []byte {
-	body := frameOf(3, 1, []byte{headerFrame, 0, 1})
+	body := frameOf(bodyFrame, 1, []byte{headerFrame, 0, 1})
 	g := newGuard(pace(bytes.NewReader(slices.Concat(greeting, frame, body))))
 	g.setFrameSize(testFrameSize)
 	all, err := io.ReadAll(pace(g))
