@@ -13,7 +13,7 @@ import (
 
 const (
 	minWindow   = 16
-	maxWindow   = 2000
+	maxWindow   = 1000
 	windowBytes = 64 << 20
 	// maxHeldWindows stays under the 2,047 channels of a connection.
 	maxHeldWindows = 2000
