@@ -35,6 +35,7 @@ func commands() []*cli.Command {
 		purgeCommand(),
 		deadCommand(),
 		publishCommand(),
+		rulesCommand(),
 		healthCommand(),
 	}
 }

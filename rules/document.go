@@ -11,10 +11,11 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/expr-lang/expr/file"
 	"go.yaml.in/yaml/v3"
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/rabbit-qps/rabbit-qps/rules/condition"
 )
 
 // document reads YAML strictly, and keeps the first fault with its line.
@@ -32,7 +33,7 @@ func (d *document) failAt(line int, format string, args ...any) {
 	}
 	// The cause may quote the file, whose control characters must not reach a terminal.
 	cause := strings.Map(func(r rune) rune {
-		if r != '\n' && !unicode.IsGraphic(r) {
+		if !unicode.IsGraphic(r) {
 			return unicode.ReplacementChar
 		}
 		return r
@@ -222,11 +223,11 @@ func (d *document) failExpression(node *yaml.Node, field string, err error) {
 	if node.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 {
 		line++
 	}
-	if fault, ok := errors.AsType[*file.Error](err); ok && node.Style&yaml.LiteralStyle != 0 {
-		line += max(fault.Line-1, 0)
+	if fault, ok := errors.AsType[*condition.Error](err); ok && node.Style&yaml.LiteralStyle != 0 {
+		line += fault.Line - 1
 	}
 	if node.Style == 0 && commentedOut.MatchString(node.LineComment) {
-		err = fmt.Errorf("%w\nYAML ends a value at \" #\": put the whole expression in single quotes", err)
+		err = fmt.Errorf("%w; YAML ends a value at \" #\": put the whole expression in single quotes", err)
 	}
 	d.failAt(line, "%s: %v", field, err)
 }

@@ -32,7 +32,7 @@ type reading struct {
 }
 
 func read(path string) reading {
-	f, err := os.Open(path) //nolint:gosec // The operator chooses the file.
+	f, err := os.Open(path)
 	if err != nil {
 		return reading{err: err}
 	}

@@ -93,11 +93,31 @@ func compile[T any](c *Compiler, source string, root func(*compilation, ast.Node
 			err = work.fault.Bind(tree.Source)
 		}
 	}
-	if fault, ok := errors.AsType[*file.Error](err); ok && strings.HasPrefix(fault.Message, "unknown name") {
-		names := strings.Join(slices.Sorted(maps.Keys(variables)), ", ")
-		err = fmt.Errorf("%w\nText needs \"quotes\" inside the expression, and a header is headers.name or headers[\"some-name\"].\nThe names are: %s, time", err, names)
+	if fault, ok := errors.AsType[*file.Error](err); ok {
+		err = describe(fault, source)
 	}
 	return compiled, err
+}
+
+// Error is a fault in an expression.
+type Error struct {
+	// Line counts from 1, within the expression.
+	Line  int
+	cause string
+}
+
+func (e *Error) Error() string { return e.cause }
+
+// describe fits a fault on one line, for logs; expr's own text has three.
+func describe(fault *file.Error, source string) *Error {
+	runes := []rune(source)
+	rest := strings.Join(strings.Fields(string(runes[min(max(fault.From, 0), len(runes)):])), " ")
+	cause := fmt.Sprintf("%s (at `%.40s`)", fault.Message, rest)
+	if strings.HasPrefix(fault.Message, "unknown name") {
+		cause += `; text needs "quotes" within the expression, a header is headers.name or headers["some-name"], and the other names are time, ` +
+			strings.Join(slices.Sorted(maps.Keys(variables)), ", ")
+	}
+	return &Error{Line: max(fault.Line, 1), cause: cause}
 }
 
 func (c *compilation) fail(at ast.Node, format string, args ...any) *operand {

@@ -17,6 +17,8 @@ import (
 var (
 	takesText   = strings.Fields("len string trim trimPrefix trimSuffix upper lower split splitAfter replace repeat join indexOf lastIndexOf hasPrefix hasSuffix fromJSON toBase64 fromBase64 duration date")
 	takesNumber = strings.Fields("abs log2 ceil floor round int float max min mean median sum bitnot bitand bitor bitxor bitnand bitshl bitshr bitushr")
+	// These ask a yes or no of each item.
+	takesTest = strings.Fields("all none any one filter find findIndex findLast findLastIndex count")
 )
 
 // delegation is one operation that expr's machine runs. Its inputs are
@@ -120,6 +122,8 @@ func (d *delegation) builtin(n *ast.BuiltinNode) *operand {
 			as = (*value).plainNumber
 		case slices.Contains(takesText, n.Name) && i == 0:
 			as = (*value).plainText
+		case slices.Contains(takesTest, n.Name) && i == 1:
+			as = func(v *value) any { return v.holds() }
 		}
 		arguments[i] = d.argument(argument, as)
 	}

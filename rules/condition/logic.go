@@ -19,10 +19,7 @@ func (c *compilation) test(node ast.Node) Test {
 		c.fail(node, "this is not a condition: compare it with something")
 	}
 	o := c.operand(node)
-	return func(s *Scope) bool {
-		set, ok := o.in(s).asFlag()
-		return set && ok
-	}
+	return func(s *Scope) bool { return o.in(s).holds() }
 }
 
 // logic compiles comparisons and their combinations. It is nil for other nodes.

@@ -142,6 +142,12 @@ func (v *value) asFlag() (set, ok bool) {
 	return Flag(v.text)
 }
 
+// holds is true for a value that says yes.
+func (v *value) holds() bool {
+	set, ok := v.asFlag()
+	return set && ok
+}
+
 // Flag reads true, false, yes or no, in any letter case.
 func Flag(word string) (set, ok bool) {
 	word = strings.ToLower(strings.TrimSpace(word))
