@@ -102,14 +102,18 @@ func (p *parser) fixedSetting(act *action, node *yaml.Node, header, text string)
 
 func (p *parser) expressionSetting(act *action, node *yaml.Node, field, header, prefix string) {
 	source := p.text(node, field)
-	compute, fixed, err := p.compiler.Text(source)
+	compile := p.compiler.Text
+	if field == "cost" {
+		compile = p.compiler.Number
+	}
+	compute, fixed, err := compile(source)
 	switch {
 	case err != nil:
 		p.failExpression(node, field, err)
 	case fixed != "":
 		p.fixedSetting(act, node, header, prefix+fixed)
 	default:
-		whenMissing := fmt.Sprintf("%s %.100s has no value for this message", field, strings.Join(strings.Fields(source), " "))
+		whenMissing := fmt.Sprintf("%s %.100s has no usable value for this message", field, strings.Join(strings.Fields(source), " "))
 		act.computed = append(act.computed, computedSetting{header, prefix, compute, whenMissing})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/expr-lang/expr/checker"
 	"github.com/expr-lang/expr/conf"
 	"github.com/expr-lang/expr/file"
+	"github.com/expr-lang/expr/parser"
 )
 
 // Test is a compiled condition.
@@ -62,17 +64,34 @@ func (c *Compiler) Test(source string) (Test, error) {
 // Text compiles an expression. If its result is the same for every message,
 // that is given too.
 func (c *Compiler) Text(source string) (compiled Text, fixed string, err error) {
+	return c.text(source, func(v *value) string {
+		result, _ := v.asText()
+		return result
+	})
+}
+
+// Number is Text for an expression that has no result unless it is a number.
+func (c *Compiler) Number(source string) (compiled Text, fixed string, err error) {
+	return c.text(source, func(v *value) string {
+		if n, ok := v.asNumber(); ok {
+			return strconv.FormatFloat(n, 'f', -1, 64)
+		}
+		return ""
+	})
+}
+
+func (c *Compiler) text(source string, show func(*value) string) (compiled Text, fixed string, err error) {
 	o, err := compile(c, source, (*compilation).operand)
 	if err != nil {
 		return nil, "", err
 	}
 	if o.constant != nil {
-		if fixed, _ = o.constant.asText(); fixed == "" {
-			return nil, "", errors.New("it never has a value")
+		if fixed = show(o.constant); fixed == "" {
+			return nil, "", errors.New("it never has a usable value")
 		}
 	}
 	return func(s *Scope) (string, bool) {
-		result, _ := o.in(s).asText()
+		result := show(o.in(s))
 		return result, result != ""
 	}, fixed, nil
 }
@@ -86,17 +105,36 @@ type compilation struct {
 }
 
 func compile[T any](c *Compiler, source string, root func(*compilation, ast.Node) T) (compiled T, err error) {
-	tree, err := checker.ParseCheck(source, c.config)
+	work := compilation{Compiler: c, bound: map[string]*operand{}}
+	tree, err := parser.ParseWithConfig(source, c.config)
 	if err == nil {
-		work := compilation{Compiler: c, bound: map[string]*operand{}}
-		if compiled = root(&work, tree.Node); work.fault != nil {
-			err = work.fault.Bind(tree.Source)
-		}
+		ast.Find(tree.Node, work.refuseHyphen)
+		_, err = checker.Check(tree, c.config)
+	}
+	if err == nil {
+		compiled = root(&work, tree.Node)
+	}
+	if work.fault != nil {
+		err = work.fault.Bind(tree.Source)
 	}
 	if fault, ok := errors.AsType[*file.Error](err); ok {
 		err = describe(fault, source)
 	}
 	return compiled, err
+}
+
+// refuseHyphen catches headers.content-type, which expr would take for a subtraction.
+func (c *compilation) refuseHyphen(node ast.Node) bool {
+	n, ok := node.(*ast.BinaryNode)
+	if !ok || n.Operator != "-" {
+		return false
+	}
+	_, afterName := n.Left.(*ast.MemberNode)
+	_, beforeNumber := n.Right.(*ast.IntegerNode)
+	if afterName && !beforeNumber && n.Left.Location().To == n.Location().From {
+		c.fail(n, `write a name with a hyphen as headers["some-name"], and put spaces round a minus`)
+	}
+	return c.fault != nil
 }
 
 // Error is a fault in an expression.
@@ -303,42 +341,4 @@ func typeName(v *value) string {
 		return kindNames[number]
 	}
 	return kindNames[v.kind]
-}
-
-func (c *compilation) binary(n *ast.BinaryNode) *operand {
-	if _, isMember := n.Left.(*ast.MemberNode); isMember && n.Operator == "-" && n.Left.Location().To == n.Location().From {
-		if _, isLiteral := n.Right.(*ast.IntegerNode); !isLiteral {
-			return c.fail(n, `write a name with a hyphen as headers["some-name"], and put spaces round a minus`)
-		}
-	}
-	left, right := c.operand(n.Left), c.operand(n.Right)
-	if n.Operator == "??" {
-		return c.computed(func(s *Scope) value {
-			if v := left.in(s); !v.blank() {
-				return *v
-			}
-			return *right.in(s)
-		})
-	}
-	arithmetic := c.arithmetic(n, left, right)
-	if n.Operator != "+" || arithmetic.constant != nil {
-		return arithmetic
-	}
-	return c.computed(func(s *Scope) value {
-		a, b := left.in(s), right.in(s)
-		if !a.joins() && !b.joins() {
-			return arithmetic.compute(s)
-		}
-		x, okX := a.asText()
-		if y, okY := b.asText(); okX && okY {
-			return textValue(x + y)
-		}
-		return value{}
-	})
-}
-
-// joins is true if + should join the value as text, and not add it.
-func (v *value) joins() bool {
-	_, isNumber := v.asNumber()
-	return v.kind == text && (v.stated || !isNumber)
 }

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/compiler"
@@ -15,7 +16,7 @@ import (
 
 // These functions of expr's are given their arguments as text, or as numbers.
 var (
-	takesText   = strings.Fields("len string trim trimPrefix trimSuffix upper lower split splitAfter replace repeat join indexOf lastIndexOf hasPrefix hasSuffix fromJSON toBase64 fromBase64 duration date")
+	takesText   = strings.Fields("string trim trimPrefix trimSuffix split splitAfter replace repeat join indexOf lastIndexOf hasPrefix hasSuffix fromJSON toBase64 fromBase64 duration date")
 	takesNumber = strings.Fields("abs log2 ceil floor round int float max min mean median sum bitnot bitand bitor bitxor bitnand bitshl bitshr bitushr")
 	// These ask a yes or no of each item.
 	takesTest = strings.Fields("all none any one filter find findIndex findLast findLastIndex count")
@@ -69,15 +70,6 @@ func (d *delegation) arguments(nodes []ast.Node) []ast.Node {
 	return fed
 }
 
-func (c *compilation) arithmetic(n *ast.BinaryNode, left, right *operand) *operand {
-	d := delegation{compilation: c, needed: 2}
-	as := (*value).plainNumber
-	if n.Operator == "+" && left.constant != nil && right.constant != nil {
-		as = (*value).plain
-	}
-	return d.run(n, &ast.BinaryNode{Operator: n.Operator, Left: d.input(left, as), Right: d.input(right, as)})
-}
-
 // delegate compiles a node that has no meaning of our own.
 func (c *compilation) delegate(node ast.Node) *operand {
 	d := delegation{compilation: c, needed: 1}
@@ -111,8 +103,8 @@ func (c *compilation) delegate(node ast.Node) *operand {
 }
 
 func (d *delegation) builtin(n *ast.BuiltinNode) *operand {
-	if n.Name == "lower" || n.Name == "upper" {
-		return d.changeCase(n)
+	if quick[n.Name] != nil {
+		return d.quickCall(n)
 	}
 	arguments := make([]ast.Node, len(n.Arguments))
 	for i, argument := range n.Arguments {
@@ -130,19 +122,36 @@ func (d *delegation) builtin(n *ast.BuiltinNode) *operand {
 	return d.run(n, &ast.BuiltinNode{Name: n.Name, Arguments: arguments})
 }
 
-// changeCase is how rules ignore case, so it is spared the machine, and done once for a header.
-func (c *compilation) changeCase(n *ast.BuiltinNode) *operand {
-	change := strings.ToLower
-	if n.Name == "upper" {
-		change = strings.ToUpper
+// quick are the functions that conditions use most, which are spared the machine.
+var quick = map[string]func(*value) value{
+	"lower": func(v *value) value { return mapText(v, strings.ToLower) },
+	"upper": func(v *value) value { return mapText(v, strings.ToUpper) },
+	"len":   length,
+}
+
+func mapText(v *value, change func(string) string) value {
+	if original, ok := v.asText(); ok {
+		return textValue(change(original))
 	}
-	o := c.operand(n.Arguments[0])
-	compute := func(s *Scope) value {
-		if original, ok := o.in(s).asText(); ok {
-			return textValue(change(original))
-		}
-		return value{}
+	return value{}
+}
+
+func length(v *value) value {
+	if s, ok := v.asText(); ok {
+		return numberValue(float64(utf8.RuneCountInString(s)))
 	}
+	if v.kind == list {
+		return numberValue(float64(len(v.items)))
+	}
+	if fields, ok := v.plain().(map[string]any); ok {
+		return numberValue(float64(len(fields)))
+	}
+	return value{}
+}
+
+func (c *compilation) quickCall(n *ast.BuiltinNode) *operand {
+	function, o := quick[n.Name], c.operand(n.Arguments[0])
+	compute := func(s *Scope) value { return function(o.in(s)) }
 	switch {
 	case o.constant != nil:
 		return constant(compute(nil))

@@ -50,6 +50,10 @@ type value struct {
 
 func textValue(s string) value { return value{kind: text, stated: true, hasText: true, text: s} }
 
+func numberValue(n float64) value {
+	return value{kind: number, triedNumber: true, hasNumber: true, number: n}
+}
+
 func valueOf(raw any) value {
 	switch r := raw.(type) {
 	case nil:
@@ -83,7 +87,9 @@ func valueOf(raw any) value {
 	if err != nil {
 		return value{}
 	}
-	return value{kind: number, triedNumber: true, hasNumber: true, number: n, raw: raw}
+	v := numberValue(n)
+	v.raw = raw
+	return v
 }
 
 // headerValue follows the rule for all headers: void or empty is absent.
@@ -108,7 +114,7 @@ func (v *value) blank() bool { return v.kind == missing || v.kind == text && v.t
 
 func (v *value) asText() (string, bool) {
 	if !v.hasText && (v.kind == number || v.kind == flag || v.kind == instant) {
-		v.text, v.hasText = qps.Text(v.raw)
+		v.text, v.hasText = qps.Text(v.scalar())
 	}
 	return v.text, v.hasText
 }
@@ -177,8 +183,11 @@ func (v *value) asTime() (time.Time, bool) {
 }
 
 func (v *value) scalar() any {
-	if v.kind == text && v.raw == nil {
+	switch {
+	case v.raw == nil && v.kind == text:
 		return v.text
+	case v.raw == nil && v.kind == number:
+		return v.number
 	}
 	return v.raw
 }
