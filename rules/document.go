@@ -2,16 +2,16 @@ package rules
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -22,6 +22,8 @@ import (
 type document struct {
 	name  string
 	lines []string
+	// bangs are where the file has a !.
+	bangs map[position]bool
 	// within begins each fault's cause with the rule that is being read.
 	within string
 	fault  error
@@ -45,15 +47,31 @@ func (d *document) fail(at *yaml.Node, format string, args ...any) {
 	d.failAt(at.Line, format, args...)
 }
 
-var yamlLine = regexp.MustCompile(`(?s)^yaml: (?:unmarshal errors:\s+)?(?:line (\d+): )?(.*)`)
+// yamlHints explain the usual causes of YAML's errors, from the line at fault.
+var yamlHints = []struct {
+	line *regexp.Regexp
+	hint string
+}{
+	{regexp.MustCompile(`^ *\t`), "indent with spaces, not tabs"},
+	{regexp.MustCompile("^```"), "remove the Markdown fence"},
+	{regexp.MustCompile(`: .*["*?\[]`), "an expression or pattern may need single quotes round it"},
+}
 
-func (d *document) failYAML(err error, line int) {
-	cause := err.Error()
-	if parts := yamlLine.FindStringSubmatch(cause); parts != nil {
-		if stated, err := strconv.Atoi(parts[1]); err == nil {
-			line = stated
+func (d *document) failYAML(err error) {
+	fault, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		d.failAt(1, "not valid YAML: %v", err)
+		return
+	}
+	line, cause := min(max(fault.Mark.Line, 1), len(d.lines)), fault.Message
+	if from := fault.ContextMark.Line; from > 0 && from < line {
+		cause += fmt.Sprintf(", %s from line %d", fault.ContextMsg, from)
+	}
+	for _, h := range yamlHints {
+		if h.line.MatchString(d.lines[line-1]) {
+			cause += "; " + h.hint
+			break
 		}
-		cause = parts[2]
 	}
 	d.failAt(line, "not valid YAML: %s", cause)
 }
@@ -71,7 +89,10 @@ func (d *document) read(content []byte) *yaml.Node {
 		d.failAt(1, "%v", err)
 		return nil
 	}
+	// Text that is pasted from a page has these where it seems to have spaces.
+	content = bytes.ReplaceAll(content, []byte("\u00a0"), []byte(" "))
 	d.lines = lineBreak.Split(string(content), -1)
+	d.bangs = findBangs(d.lines)
 	// YAML's own error for these has no line.
 	if i := slices.IndexFunc(d.lines, func(line string) bool { return strings.ContainsFunc(line, isNotText) }); i >= 0 {
 		d.failAt(i+1, "this is not UTF-8 text, or has a control character; save the file as UTF-8")
@@ -89,7 +110,7 @@ func (d *document) read(content []byte) *yaml.Node {
 				return root
 			}
 		case err != nil:
-			d.failYAML(err, 1)
+			d.failYAML(err)
 		case isNull(next.Content[0]):
 		case root != nil:
 			d.fail(&next, "a second YAML document begins here; the file may have one")
@@ -110,7 +131,7 @@ func (d *document) resolve(node *yaml.Node, expanded *int) {
 		d.fail(node, "the file holds too much, with its aliases written out")
 	}
 	// YAML would take the ! of "if: ! (a or b)" for a tag and drop it, turning the condition round.
-	if node.Kind == yaml.ScalarNode && d.beginsWithBang(node) {
+	if node.Kind == yaml.ScalarNode && d.bangs[position{node.Line, node.Column}] {
 		d.fail(node, "YAML takes a leading ! for a tag: write not, or put the whole value in quotes")
 	}
 	for i := 0; i < len(node.Content) && d.fault == nil; i++ {
@@ -121,17 +142,18 @@ func (d *document) resolve(node *yaml.Node, expanded *int) {
 	}
 }
 
-func (d *document) beginsWithBang(node *yaml.Node) bool {
-	if node.Line > len(d.lines) || !strings.Contains(d.lines[node.Line-1], "!") {
-		return false
-	}
-	column := 0
-	for _, r := range d.lines[node.Line-1] {
-		if column++; column == node.Column {
-			return r == '!'
+type position struct{ line, column int }
+
+func findBangs(lines []string) map[position]bool {
+	bangs := map[position]bool{}
+	for i, line := range lines {
+		for j, r := range []rune(line) {
+			if r == '!' {
+				bangs[position{i + 1, j + 1}] = true
+			}
 		}
 	}
-	return false
+	return bangs
 }
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
@@ -142,7 +164,7 @@ func (d *document) mapping(node *yaml.Node, what string) map[string]*yaml.Node {
 		return nil
 	}
 	if node.Kind != yaml.MappingNode {
-		d.fail(node, "%s must have the form {field: value}", what)
+		d.fail(node, "%s must have the form {field: value}, not %.40q", what, cmp.Or(node.Value, "a list"))
 		return nil
 	}
 	values := map[string]*yaml.Node{}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	amqp "github.com/rabbitmq/amqp091-go"
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 // filters are the bounds checked before any rule.

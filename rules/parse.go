@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/rabbit-qps/rabbit-qps/rules/condition"
 )

@@ -4,7 +4,7 @@ import (
 	"regexp"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 // ownDestination stands for the destination that the publisher gave.
@@ -94,6 +94,8 @@ func (p *parser) pattern(node *yaml.Node, field string) pattern {
 	switch {
 	case len(text) > 2 && strings.HasPrefix(text, "/") && strings.HasSuffix(text, "/"):
 		expression = text[1 : len(text)-1]
+	case node.Style == 0 && strings.Contains(text, ","):
+		p.fail(node, "%s is %q: write a list as [a, b], or put one name in quotes", field, text)
 	case strings.Contains(text, "*"):
 		expression = strings.ReplaceAll(regexp.QuoteMeta(text), `\*`, `.*`)
 	default:

@@ -58,6 +58,11 @@ var badFiles = map[string]string{
 	ruleWith(`then: {add: "/(/"}`):          `3: rule "a": a destination: error parsing regexp`,
 	ruleWith(`then: {add: q, remove: "*"}`): `3: rule "a": "q" is added and also removed`,
 
+	ruleWith("if: true") + "   then: {}":                                 `4: not valid YAML`,
+	ruleWith("then: {}", `if: "a" in headers`):                           `4: not valid YAML`,
+	ruleWith("if: true", `then: {key: headers["a"]}`):                    `4: not valid YAML: did not find expected ',' or '}'; an expression or pattern may need single quotes`,
+	ruleWith("if: true", "then: {add: *x}"):                              `4: not valid YAML: unknown anchor`,
+	ruleWith("then:", "  remove: a, b"):                                  `4: rule "a": a destination is "a, b": write a list`,
 	ruleWith("then: {add: {queues_from: h}}"):                            `3: rule "a": say under allow`,
 	ruleWith("then: {add: {queue: q, exchange: e}}"):                     `3: rule "a": a destination needs exactly one`,
 	ruleWith("then: {add: {queue: q, routing_key: k}}"):                  `3: rule "a": routing_key goes with an exchange`,
@@ -93,7 +98,7 @@ func TestFilesReadTheSameHoweverTheyAreSaved(t *testing.T) {
 	windows := strings.ReplaceAll(sample, "\n", "\r\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
 	require.NoError(t, err)
-	for _, content := range []string{sample, windows, "\ufeff" + windows, utf16, "---\n" + sample + "---\n", strings.TrimSpace(sample)} {
+	for _, content := range []string{sample, windows, "\ufeff" + windows, utf16, "---\n" + sample + "---\n", strings.TrimSpace(sample), strings.ReplaceAll(sample, " ", "\u00a0")} {
 		got, steps := mustParse(t, content).Explain(toWork(amqp.Table{"plan": "größe", "user": "ann"}), fridayNight, nil)
 		require.Equal(t, Outcome{Set: map[string]string{"qps-key": "ann", "qps-rate": "20/min"}, Routes: queues("work", "hot")}, got)
 		require.Equal(t, []Step{{"café", true, true}, {"again", true, true}}, steps)
@@ -106,13 +111,7 @@ func FuzzParse(f *testing.F) {
 	for content := range badFiles {
 		f.Add(content[:min(len(content), 200)])
 	}
-	for _, condition := range []string{
-		`atLeast(1, topic(lower(routing_key), "a.#"), timeIn("UTC").hour in 1..2, typeOf(headers.l[0]) == "text")`,
-		`let x = headers.n ?? 1; any(headers.l, {# + x > 2}) or headers.t.a[1:] not in ["a", nil] or {a: -x}.a == now.Hour()`,
-	} {
-		f.Add(ruleWith("if: |", "  "+condition, "then: {to: $own}"))
-	}
-	d := toWork(amqp.Table{"n": int8(1), "l": []any{"a", 2.5, nil}, "t": amqp.Table{"a": []byte("bc")}})
+	d := toWork(amqp.Table{"plan": "größe", "user": int8(1)})
 	f.Fuzz(func(t *testing.T, content string) {
 		set, err := Parse("rules.yaml", []byte(content))
 		if err != nil {

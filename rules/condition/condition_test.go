@@ -216,3 +216,20 @@ func TestTopicAgreesWithItsDefinition(t *testing.T) {
 		require.Equal(t, defined(newTopic(pattern), newTopic(key)), newTopic(pattern).matches(key), "%q against %q", pattern, key)
 	}
 }
+
+// Expressions compile and run inside the service, so none may panic.
+func FuzzTest(f *testing.F) {
+	f.Add(`atLeast(1, topic(lower(routing_key), "a.#"), timeIn("UTC").hour in 1..2, typeOf(headers.l[0]) == "text")`)
+	f.Add(`let x = headers.n ?? 1; any(headers.l, {# + x > 2}) or headers.t.a[1:] not in ["a", nil] or {a: -x}.a == now.Hour()`)
+	f.Add(`len() > 0 or typeOf() or timeIn().hour or atLeast() or topic(1) or upper(1, 2)`)
+	f.Add(`(headers.l | map(# % 2) | sum()) ** 2 > 1 ? headers?.t?.a contains b"b" : duration("1s") * headers.n < now - timestamp`)
+	d := amqp.Delivery{Headers: amqp.Table{"n": int8(1), "l": []any{"a", 2.5, nil}, "t": amqp.Table{"a": []byte("bc")}}}
+	f.Fuzz(func(t *testing.T, source string) {
+		c := NewCompiler(time.UTC)
+		if test, err := c.Test(source); err == nil {
+			scope := c.NewScope()
+			scope.Reset(&d, sunday)
+			require.NotPanics(t, func() { test(scope) })
+		}
+	})
+}
