@@ -186,7 +186,9 @@ func (r *reading) fail(name string, v any, why error, accepts string) {
 	}
 }
 
-func (r *reading) reject(h header, why error) { r.fail(known[h].name, r.values[h], why, known[h].accepts) }
+func (r *reading) reject(h header, why error) {
+	r.fail(known[h].name, r.values[h], why, known[h].accepts)
+}
 
 // get parses a header, or gives its default.
 func get[T any](r *reading, h header, fallback T, parse func(any) (T, error)) T {

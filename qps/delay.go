@@ -1,0 +1,105 @@
+package qps
+
+import "time"
+
+const (
+	// rungCount rungs wait 1 s, 4 s, 16 s, … 194 days. They are a stored format.
+	rungCount = 13
+	// rungLead is how early a message may leave its rung. It is never released
+	// early: its last second is spent in memory.
+	rungLead = 250 * time.Millisecond
+)
+
+// rung is a queue in which every message waits equally long, so that only its
+// first can be due.
+type rung struct {
+	task
+	index int
+	queue *Queue
+	// back waits for the queue to be declared.
+	back []*Message
+	// stride is the size of the next pull.
+	stride int
+}
+
+func (r *rung) wait() time.Duration { return time.Second << (2 * r.index) }
+
+func (r *rung) leaves(m *Message) Time { return min(m.Entered.Add(r.wait()), m.Joined).Add(-rungLead) }
+
+func (r *rung) attach(q *Queue) { r.queue, q.user = q, &r.task }
+
+// delay puts a message on the longest rung that does not outlast its x-delay.
+func (s *Scheduler) delay(m *Message) {
+	for i := rungCount - 1; i >= 0; i-- {
+		if r := &s.rungs[i]; r.wait() <= m.Joined.Sub(s.now) {
+			m.Entered = s.now
+			r.back = append(r.back, m)
+			s.wake(&r.task)
+			return
+		}
+	}
+	last := &lastSecond{message: m}
+	last.owner = last
+	s.soon++
+	s.wakeAt(&last.task, m.Joined)
+}
+
+// lastSecond is a delayed message that is nearly due.
+type lastSecond struct {
+	task
+	message *Message
+}
+
+func (l *lastSecond) step(s *Scheduler) Time {
+	s.soon--
+	s.dispatch(l.message)
+	return Never
+}
+
+func (r *rung) step(s *Scheduler) Time {
+	if r.queue == nil {
+		if len(r.back) == 0 {
+			return Never
+		}
+		r.attach(s.queue(QueueID{Kind: DelayRung, Index: r.index}))
+	}
+	q := r.queue
+	if q.state != ready {
+		r.moveOn(s, &r.back)
+		if len(r.back) == 0 {
+			return Never
+		}
+		return r.leaves(r.back[0])
+	}
+	if len(q.loaded) > 0 {
+		r.stride = min(2*r.moveOn(s, &q.loaded), maxPull)
+		s.giveBack(q)
+	}
+	for _, m := range r.back {
+		if q.stored == 0 {
+			q.next = m.outline()
+		}
+		s.park(m, q, nil)
+	}
+	r.back = emptied(r.back)
+	switch {
+	case s.detachIfDrained(q):
+		r.queue = nil
+	case q.stored == 0:
+	case q.next != nil && r.leaves(q.next).Add(rungLead/5) > s.now:
+		// Waking a little late lets one pull serve many.
+		return r.leaves(q.next).Add(rungLead / 5)
+	default:
+		s.pull(q, max(r.stride, 16), pullBytes, false)
+	}
+	return Never
+}
+
+// moveOn dispatches the messages that have waited out the rung, and counts them.
+func (r *rung) moveOn(s *Scheduler, messages *[]*Message) (moved int) {
+	for len(*messages) > 0 && r.leaves((*messages)[0]) <= s.now {
+		s.dispatch(takeEnd(messages, false))
+		moved++
+	}
+	return moved
+}

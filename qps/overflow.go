@@ -1,0 +1,255 @@
+package qps
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+const (
+	// admitSpan is how much of a limit's work is let out of its overflow at once.
+	admitSpan   = 1500 * time.Millisecond
+	maxAdmitted = 2000
+	// maxDiverted bounds the memory spent on knowing which keys are in overflow.
+	maxDiverted = 500_000
+)
+
+// overflow is a second ingress for the many keys behind one limit. While it
+// holds anything, all new messages of its priority under that limit go there.
+type overflow struct {
+	task
+	limit *limit
+	queue *Queue
+	// opening is true until the lines that wait in memory have moved in.
+	opening bool
+	// stride grows while pulls bring no new key, to read past a flood.
+	stride int
+}
+
+// overflowed knows which lines have messages in an overflow, so that their
+// next ones follow even if they name other limits.
+type overflowed struct {
+	count int
+	keys  map[uint64]diverted
+}
+
+type diverted struct {
+	to    *overflow
+	count int
+}
+
+func lineHash(key string, priority int) uint64 { return xxhash.Sum64String(key) + uint64(priority) }
+
+func (s *Scheduler) newOverflow(l *limit, q *Queue) *overflow {
+	o := &overflow{limit: l, queue: q}
+	o.owner, q.user = o, &o.task
+	l.overflows = append(l.overflows, o)
+	s.overflowed.count++
+	return o
+}
+
+func (l *limit) overflow(priority int) *overflow {
+	for _, o := range l.overflows {
+		if o.queue.ID.Priority == priority {
+			return o
+		}
+	}
+	return nil
+}
+
+func (o *overflow) holds() bool { return o.queue.stored+len(o.queue.loaded) > 0 }
+
+// crowdedLimit is the limit in whose overflow a line should wait, if any.
+func (s *Scheduler) crowdedLimit(l *line) *limit {
+	p := l.key.party
+	if p == nil || l.lifo || len(l.queues) > 0 || len(l.back) >= shortLine {
+		return nil
+	}
+	crowded := p.waitsAt
+	if crowded.waiting < s.tuning.Throng && (!l.spilling || crowded.waiting < s.tuning.Crowd) {
+		return nil
+	}
+	// What has come out of an overflow is older than what is still in one.
+	if o := crowded.overflow(l.priority); o != nil && o.holds() || !l.back[0].names(crowded.id) || s.overflowFor(l.back[0]) != nil {
+		return nil
+	}
+	return crowded
+}
+
+func (s *Scheduler) openOverflow(crowded *limit, l *line) {
+	o := crowded.overflow(l.priority)
+	if o == nil {
+		id := QueueID{Kind: LockOverflow, Name: crowded.id.name, Priority: l.priority}
+		if crowded.id.shared {
+			id.Kind = SharedOverflow
+		}
+		o = s.newOverflow(s.limit(crowded.id), s.queue(id))
+	}
+	o.opening = true
+	s.wake(&o.task)
+}
+
+func (m *Message) names(id limitID) bool {
+	if !id.shared {
+		return m.Own.Name == id.name
+	}
+	return slices.ContainsFunc(m.Shared, func(c Claim) bool { return c.Name == id.name })
+}
+
+// overflowFor is the overflow that a new message has to go through, if any.
+func (s *Scheduler) overflowFor(m *Message) *overflow {
+	if s.overflowed.count == 0 {
+		return nil
+	}
+	if d, ok := s.overflowed.keys[lineHash(m.Key, m.Priority)]; ok {
+		return d.to
+	}
+	if m.LIFO {
+		return nil
+	}
+	holding := func(id limitID) *overflow {
+		if l := s.limits[id]; l != nil {
+			if o := l.overflow(m.Priority); o != nil && o.holds() {
+				return o
+			}
+		}
+		return nil
+	}
+	o := holding(limitID{name: m.Own.Name})
+	for _, c := range m.Shared {
+		o = cmp.Or(o, holding(limitID{c.Name, true}))
+	}
+	return o
+}
+
+// divert parks a new message in its overflow, and reports whether it has one.
+func (s *Scheduler) divert(m *Message) bool {
+	o := s.overflowFor(m)
+	if o == nil {
+		return false
+	}
+	if k := s.keys[m.Key]; k != nil {
+		l := k.lineFor(m)
+		s.wake(&k.task)
+		if l.lifo {
+			return false
+		}
+		if n := len(l.back); n > 0 && l.back[n-1].from != o.queue {
+			s.moveBacks(o, l)
+		}
+	}
+	s.overflowPark(o, m)
+	return true
+}
+
+func (s *Scheduler) overflowPark(o *overflow, m *Message) {
+	hash := lineHash(m.Key, m.Priority)
+	d, known := s.overflowed.keys[hash]
+	if known || len(s.overflowed.keys) < maxDiverted {
+		s.overflowed.keys[hash] = diverted{o, d.count + 1}
+	}
+	m.Entered = s.now
+	s.park(m, o.queue, s.keys[m.Key])
+}
+
+// moveBacks parks what lines have in memory, in the order that it came.
+func (s *Scheduler) moveBacks(o *overflow, lines ...*line) {
+	var moved []*Message
+	for _, l := range lines {
+		moved = append(moved, l.back...)
+		s.countBack(l, -l.backBytes)
+		l.back, l.spilling = nil, false
+	}
+	slices.SortFunc(moved, func(a, b *Message) int { return cmp.Compare(a.serial, b.serial) })
+	for _, m := range moved {
+		s.overflowPark(o, m)
+		s.wake(&s.keys[m.Key].task)
+	}
+}
+
+func (o *overflow) open(s *Scheduler) {
+	var lines []*line
+	for _, k := range s.keys {
+		for _, l := range k.lines {
+			if l.priority == o.queue.ID.Priority && !l.lifo && len(l.back) > 0 && s.overflowFor(l.back[0]) == nil &&
+				slices.ContainsFunc(l.back, func(m *Message) bool { return m.names(o.limit.id) }) {
+				lines = append(lines, l)
+			}
+		}
+	}
+	s.moveBacks(o, lines...)
+	o.opening = false
+}
+
+func (o *overflow) step(s *Scheduler) Time {
+	q := o.queue
+	if q.state != ready {
+		return Never
+	}
+	if len(q.loaded) > 0 {
+		// Their keys are counted before more is read.
+		o.admit(s)
+		return s.now
+	}
+	if o.opening {
+		o.open(s)
+	}
+	if s.detachIfDrained(q) {
+		o.close(s)
+		return Never
+	}
+	most := int(min(admitSpan/max(s.need(o.limit, o.limit.stated).price(), 1), maxAdmitted)) + 1
+	if o.limit.stated.Name == "" {
+		// The limit's pace is not known until a message is read.
+		most = 1
+	}
+	if q.stored == 0 || o.limit.newcomers > most/2 || o.limit.waiting > maxAdmitted {
+		return Never
+	}
+	if s.backBytes > s.tuning.SpillBytes {
+		return s.now.Add(stallRetry)
+	}
+	s.pull(q, max(most-o.limit.newcomers, o.stride), pullBytes, false)
+	return Never
+}
+
+// admit lets pulled messages join their lines.
+func (o *overflow) admit(s *Scheduler) {
+	keys := len(s.keys)
+	for _, m := range o.queue.loaded {
+		hash := lineHash(m.Key, m.Priority)
+		if d, known := s.overflowed.keys[hash]; known && m.Entered >= s.started {
+			if d.count--; d.count == 0 {
+				delete(s.overflowed.keys, hash)
+			} else {
+				s.overflowed.keys[hash] = d
+			}
+		}
+		if m.Joined <= s.controls.of(limitID{name: m.Key}).PurgedAt {
+			s.drop(m, Purged)
+		} else {
+			s.join(m)
+		}
+	}
+	o.queue.loaded = nil
+	if o.stride = min(2*o.stride+1, 128); len(s.keys) > keys {
+		o.stride = 0
+	}
+}
+
+func (o *overflow) close(s *Scheduler) {
+	o.ended = true
+	o.limit.overflows = slices.DeleteFunc(o.limit.overflows, func(other *overflow) bool { return other == o })
+	s.letGo(o.limit)
+	// Counts are left over if the queue was purged.
+	for hash, d := range s.overflowed.keys {
+		if d.to == o {
+			delete(s.overflowed.keys, hash)
+		}
+	}
+	if s.overflowed.count--; s.overflowed.count == 0 {
+		s.overflowed.keys = map[uint64]diverted{}
+	}
+}

@@ -1,0 +1,242 @@
+package qps
+
+import (
+	"time"
+
+	"github.com/rabbit-qps/rabbit-qps/batching"
+)
+
+// Wait is what a key waits on.
+type Wait string
+
+// What a key can wait on.
+const (
+	WaitsOnOwnLimit    Wait = "own limit"
+	WaitsOnLock        Wait = "lock"
+	WaitsOnSharedLimit Wait = "shared limit"
+	WaitsOnPause       Wait = "pause"
+	WaitsOnHold        Wait = "hold"
+	WaitsOnBatch       Wait = "batch"
+	WaitsOnDestination Wait = "destination"
+	WaitsOnBroker      Wait = "broker"
+)
+
+// Report describes one name: a key, a lock or a shared limit.
+type Report struct {
+	Control
+	Waiting int
+	// Pace is the one in force, and Source "header", "rule" or "override".
+	Pace        Pace
+	Source      string
+	PerSecond   float64
+	WaitsOn     Wait
+	WaitsOnName string
+	// Oldest is when the longest-waiting message known joined; 0 if none is.
+	Oldest Time
+	// Drained is an estimate.
+	Drained Time
+}
+
+// Totals sums up all that waits.
+type Totals struct {
+	Waiting, WaitingKeys, InDebt, Delayed, Queues, Bytes int
+	// Oldest is as in Report.
+	Oldest Time
+}
+
+// meter measures a key's rate between two marks, a few seconds or releases apart.
+type meter struct {
+	count, countAtOld, countAtNew int
+	old, new, last                Time
+}
+
+func (m *meter) mark(now Time, messages int) {
+	first := m.count == 0
+	m.count, m.last = m.count+messages, now
+	if first || now.Sub(m.new) > 3*time.Second {
+		m.old, m.countAtOld, m.new, m.countAtNew = m.new, m.countAtNew, now, m.count
+	}
+	if first {
+		m.old, m.countAtOld = now, m.count
+	}
+}
+
+func (m *meter) perSecond(now Time) float64 {
+	n := m.count - m.countAtOld
+	if n == 0 || m.last == m.old {
+		return 0
+	}
+	span := m.last.Sub(m.old)
+	// Silence counts once it is longer than the usual gap.
+	span = max(span, now.Sub(m.old)-span/time.Duration(n))
+	return float64(n) / span.Seconds()
+}
+
+// oldest is as far as is known without reading a queue.
+func (k *key) oldest() Time {
+	oldest := Never
+	for _, l := range k.lines {
+		if len(l.back) > 0 {
+			oldest = min(oldest, l.back[0].Joined)
+		}
+		for _, q := range l.queues {
+			oldest = min(oldest, q.oldest())
+		}
+	}
+	return oldest
+}
+
+func (q *Queue) oldest() Time {
+	switch {
+	case len(q.loaded) > 0:
+		return q.loaded[0].Joined
+	case q.stored > 0 && q.frontJoined != 0:
+		return q.frontJoined
+	}
+	return Never
+}
+
+// diverted counts a key's messages in overflows, as far as this owner put them there.
+func (s *Scheduler) diverted(name string) (n int) {
+	if s.overflowed.count > 0 {
+		for priority := range RetryPriority {
+			n += s.overflowed.keys[lineHash(name, priority)].count
+		}
+	}
+	return n
+}
+
+// Totals counts all that waits.
+func (s *Scheduler) Totals() Totals {
+	t := Totals{InDebt: s.ledger.count, Delayed: s.soon, Queues: len(s.queues), Bytes: s.ingressBytes + s.pulledBytes, Oldest: Never}
+	for _, k := range s.keys {
+		if n := k.len(); n > 0 {
+			t.Waiting, t.WaitingKeys, t.Oldest = t.Waiting+n, t.WaitingKeys+1, min(t.Oldest, k.oldest())
+		}
+	}
+	t.WaitingKeys += len(s.overflowed.keys)
+	for _, l := range s.limits {
+		if l.fullAt > s.now {
+			t.InDebt++
+		}
+		for _, o := range l.overflows {
+			t.Waiting, t.Oldest = t.Waiting+o.queue.stored, min(t.Oldest, o.queue.oldest())
+		}
+	}
+	for i := range s.rungs {
+		t.Delayed += len(s.rungs[i].back)
+		if q := s.rungs[i].queue; q != nil {
+			t.Delayed += q.stored + len(q.loaded)
+		}
+	}
+	if t.Oldest == Never {
+		t.Oldest = 0
+	}
+	return t
+}
+
+// Backlogs gives the names worth reporting, and how many messages wait under each.
+func (s *Scheduler) Backlogs() map[string]int {
+	backlogs := make(map[string]int, len(s.keys))
+	for _, named := range s.controls.byFoldedName {
+		for _, c := range named {
+			if c.resumes() > s.now || c.Override.Interval > 0 {
+				backlogs[c.Name] = 0
+			}
+		}
+	}
+	for name, k := range s.keys {
+		if n := k.len(); n > 0 {
+			backlogs[name] = n
+		}
+	}
+	for id, l := range s.limits {
+		for _, o := range l.overflows {
+			backlogs[id.name] += o.queue.stored
+		}
+	}
+	return backlogs
+}
+
+// Report describes a name, whether or not anything waits under it.
+func (s *Scheduler) Report(name string) Report {
+	r := Report{Control: s.controls.of(limitID{name: name}), Waiting: s.diverted(name), Oldest: Never, Drained: s.now}
+	r.Name = name
+	var work float64
+	for _, id := range limitsNamed(name) {
+		l := s.limits[id]
+		if l == nil || l.parties+len(l.overflows) == 0 {
+			continue
+		}
+		r.Pace, r.Source = l.stated.Pace, "header"
+		for _, o := range l.overflows {
+			r.Waiting, r.Oldest = r.Waiting+o.queue.stored, min(r.Oldest, o.queue.oldest())
+			r.WaitsOn, r.WaitsOnName = l.wait(), name
+			work += float64(o.queue.stored) * float64(s.need(l, l.stated).price())
+		}
+	}
+	if k := s.keys[name]; k != nil {
+		work += s.reportKey(k, &r)
+	}
+	if r.Override.Interval > 0 {
+		r.Pace, r.Source = r.Override, "override"
+	}
+	if r.Waiting > 0 {
+		r.Drained = max(r.Drained, r.resumes()).Add(time.Duration(min(work, longestDebt)))
+	}
+	if r.Oldest == Never {
+		r.Oldest = 0
+	}
+	return r
+}
+
+func (l *limit) wait() Wait {
+	if l.id.shared {
+		return WaitsOnSharedLimit
+	}
+	return WaitsOnLock
+}
+
+// reportKey adds a key's part, and returns its work in nanoseconds.
+func (s *Scheduler) reportKey(k *key, r *Report) (work float64) {
+	waiting := k.len()
+	r.Waiting, r.PerSecond, r.Oldest = r.Waiting+waiting, k.meter.perSecond(s.now), min(r.Oldest, k.oldest())
+	if waiting == 0 {
+		return 0
+	}
+	r.WaitsOn, r.WaitsOnName, r.Drained = k.waitsOn, "", max(k.due, s.now)
+	head := k.bid.head
+	if head == nil {
+		return 0
+	}
+	if r.Pace, r.Source = head.Own.Pace, "header"; head.Ruled {
+		r.Source = "rule"
+	}
+	if k.party != nil {
+		r.WaitsOn, r.WaitsOnName = k.party.waitsAt.wait(), k.party.waitsAt.id.name
+	} else if k.waitsOn == WaitsOnDestination {
+		r.WaitsOnName = head.Route.RoutingKey
+	}
+	return float64((waiting-1)/head.batchPolicy().Size) * float64(s.gap(k))
+}
+
+// Peek lists a key's next messages. If they are not whole, they are being
+// loaded: ask again.
+func (s *Scheduler) Peek(name string, most int) (messages []*Message, whole bool) {
+	k := s.keys[name]
+	if k == nil {
+		return nil, true
+	}
+	k.peek, k.peekUntil = most, s.now.Add(time.Second)
+	s.wake(&k.task)
+	bytes := 0
+	for _, l := range k.lines {
+		for m := range l.upcoming {
+			if m == nil || len(messages) == most {
+				return messages, len(messages) == most || bytes > batching.MaxBytes
+			}
+			messages, bytes = append(messages, m), bytes+m.bytes
+		}
+	}
+	return messages, true
+}

@@ -1,0 +1,160 @@
+package qps
+
+import "time"
+
+// Settling is the largest debt that is never stored. A new owner waits this
+// long after the old one's last possible release.
+const Settling = time.Second
+
+// Tuning sets when messages leave memory. Tests shrink it to reach every path.
+type Tuning struct {
+	// MaxWait is how long a message stays in memory, unacknowledged.
+	MaxWait time.Duration
+	// LongLine is how many messages with over MaxWait of work spill at once,
+	// and the size of a lifo segment.
+	LongLine int
+	// Crowd is how many keys behind one limit share an overflow queue in place
+	// of getting one each; at Throng they do so without waiting for MaxWait.
+	Crowd, Throng int
+	// SpillBytes of waiting messages make the longest lines spill.
+	SpillBytes int
+	// IngressBytes and PulledBytes bound unsettled messages by their source.
+	IngressBytes, PulledBytes int
+	// Quorum queues put returned messages behind those returned earlier.
+	Quorum bool
+}
+
+// DefaultTuning keeps the process within 256 MiB.
+func DefaultTuning() Tuning {
+	return Tuning{
+		MaxWait: 10 * time.Second, LongLine: 1000, Crowd: 256, Throng: 8000,
+		SpillBytes: 56 << 20, IngressBytes: 72 << 20, PulledBytes: 32 << 20,
+	}
+}
+
+// Scheduler holds all that waits. It is for one goroutine.
+type Scheduler struct {
+	agenda
+	tuning     Tuning
+	started    Time
+	now        Time
+	effects    Effects
+	spare      Effects
+	keys       map[string]*key
+	limits     map[limitID]*limit
+	parties    map[uint64]*party
+	queues     map[QueueID]*Queue
+	gauges     map[string]*gauge
+	rungs      [rungCount]rung
+	controls   controls
+	ledger     ledger
+	overflowed overflowed
+	pulls      pullQueue
+	relief     relief
+
+	// ingressBytes and pulledBytes count from arrival until Settled; the second
+	// includes pulls under way. backBytes counts what has never left memory.
+	ingressBytes, pulledBytes, backBytes int
+	// soon counts delayed messages that wait out their last second in memory.
+	soon int
+	// needs and batch are scratch space.
+	needs []need
+	batch []*Message
+}
+
+// New makes a scheduler. Give it the stored state with Restore, and the
+// existing queues with Adopt, before any message.
+func New(tuning Tuning, now Time) *Scheduler {
+	s := &Scheduler{
+		tuning: tuning, started: now, now: now,
+		keys: map[string]*key{}, limits: map[limitID]*limit{}, parties: map[uint64]*party{},
+		queues: map[QueueID]*Queue{}, gauges: map[string]*gauge{},
+		controls:   controls{byFoldedName: map[string][]*control{}},
+		overflowed: overflowed{keys: map[uint64]diverted{}},
+	}
+	for i := range s.rungs {
+		s.rungs[i].index, s.rungs[i].owner = i, &s.rungs[i]
+	}
+	s.ledger.owner, s.relief.owner = &s.ledger, &s.relief
+	return s
+}
+
+// SetTime gives the time of the events that follow. It never goes back.
+func (s *Scheduler) SetTime(now Time) { s.now = now }
+
+// Advance does all that is due. The caller must be allowed to release.
+func (s *Scheduler) Advance() *Effects {
+	s.run()
+	s.startPulls()
+	s.spare.reset()
+	s.effects, s.spare = s.spare, s.effects
+	return &s.spare
+}
+
+// Next is when Advance should be called if no event comes first.
+func (s *Scheduler) Next() Time {
+	switch {
+	case len(s.woken) > 0 || s.mayStartPull():
+		return s.now
+	case len(s.timers) == 0:
+		return Never
+	}
+	return s.timers[0].rank
+}
+
+// HasRoom reports whether more may be read from ingress.
+func (s *Scheduler) HasRoom() bool { return s.ingressBytes < s.tuning.IngressBytes }
+
+// Arrive takes a message from ingress.
+func (s *Scheduler) Arrive(m *Message) {
+	s.take(m, nil)
+	s.dispatch(m)
+}
+
+func (s *Scheduler) take(m *Message, from *Queue) {
+	m.from, m.taken, m.serial, m.bytes, m.waiting = from, s.now, s.nextSerial(), m.Parcel.Bytes(), true
+	if from == nil {
+		s.ingressBytes += m.bytes
+		return
+	}
+	s.pulledBytes += m.bytes
+	from.out++
+}
+
+// Settled reports that a message has been acknowledged or returned.
+func (s *Scheduler) Settled(m *Message) {
+	q := m.from
+	if q == nil {
+		s.ingressBytes -= m.bytes
+		return
+	}
+	s.pulledBytes -= m.bytes
+	if q.out--; q.out == 0 {
+		s.queueChanged(q)
+	}
+}
+
+func (s *Scheduler) drop(m *Message, why DropReason) {
+	m.waiting = false
+	s.effects.Drops = append(s.effects.Drops, Drop{m, why})
+}
+
+// Adopt takes over a queue that an earlier owner left. Its length is a hint.
+func (s *Scheduler) Adopt(id QueueID, messages int) {
+	q := s.newQueue(id)
+	q.state, q.stored, q.sealed = ready, max(messages, 1), true
+	switch id.Kind {
+	case LineQueue, StackQueue:
+		k := s.key(id.Name)
+		k.line(id.Priority, id.Kind == StackQueue).attach(q)
+		if id.Kind == StackQueue {
+			// The top of the stack may still be in ingress.
+			k.notBefore = s.now.Add(Settling)
+		}
+	case LockOverflow, SharedOverflow:
+		s.newOverflow(s.limit(limitID{id.Name, id.Kind == SharedOverflow}), q)
+	case DelayRung:
+		s.rungs[min(id.Index, rungCount-1)].attach(q)
+	}
+	s.queueChanged(q)
+}
