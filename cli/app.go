@@ -27,6 +27,9 @@ const (
 // commands are in the order in which help shows them.
 func commands() []*cli.Command {
 	return []*cli.Command{
+		startCommand(),
+		initCommand(),
+		cleanCommand(),
 		statusCommand(),
 		pauseCommand(),
 		resumeCommand(),

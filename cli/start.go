@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"runtime/debug"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/rabbit-qps/rabbit-qps/dashboard"
+	"github.com/rabbit-qps/rabbit-qps/shovel"
+)
+
+// memoryLimit makes the collector work harder before a small container is killed.
+const memoryLimit = 200 << 20
+
+func startCommand() *cli.Command {
+	return &cli.Command{
+		Name:   "start",
+		Usage:  "declare what is missing, then pace messages until stopped",
+		Action: start,
+	}
+}
+
+func start(c *cli.Context) error {
+	cfg, log, err := setUp(c)
+	if err != nil {
+		return err
+	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(memoryLimit)
+	}
+	service := shovel.New(cfg, log)
+	if cfg.Listen == "" {
+		return service.Run(c.Context)
+	}
+
+	listener, err := net.Listen("tcp", cfg.Listen)
+	if err != nil {
+		return fmt.Errorf("%w: give --listen a free address on this host", err)
+	}
+	log.Info("listening", "address", listener.Addr().String())
+	// Health checks are answered until the service has finished stopping.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(c.Context))
+	group, running := errgroup.WithContext(c.Context)
+	group.Go(func() error { return dashboard.Serve(serving, listener, cfg, service.Totals, log) })
+	group.Go(func() error {
+		defer stopServing()
+		return service.Run(running)
+	})
+	return group.Wait()
+}
