@@ -65,7 +65,7 @@ func (m *Message) mayFollow(head *Message) bool {
 	return m.Batch.Size > 1 && m.Batch.Combine == head.Batch.Combine && m.paid() == head.paid() &&
 		m.Own.Name == head.Own.Name &&
 		slices.EqualFunc(m.Shared, head.Shared, func(a, b Claim) bool { return a.Name == b.Name }) &&
-		m.MaxReady == head.MaxReady && (m.MaxReady == 0 || m.Route == head.Route)
+		m.MaxReady == head.MaxReady && (m.MaxReady == 0 || m.Counted == head.Counted)
 }
 
 // gather lists a key's next release and makes its bid exact. It gives nil, and

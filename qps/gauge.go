@@ -57,7 +57,7 @@ func (s *Scheduler) destinationFull(k *key, head *Message) bool {
 	if head.MaxReady == 0 {
 		return false
 	}
-	g := s.gauge(head.Route.RoutingKey)
+	g := s.gauge(head.Counted)
 	full := g.ready+k.arrivals(head) > head.MaxReady
 	if full {
 		s.await(g, k)
@@ -70,7 +70,7 @@ func (s *Scheduler) destinationCounted(k *key, head *Message) bool {
 	if head.MaxReady == 0 {
 		return true
 	}
-	g := s.gauge(head.Route.RoutingKey)
+	g := s.gauge(head.Counted)
 	recent := s.now.Sub(g.counted) < countLasts
 	if !recent {
 		s.await(g, k)
@@ -92,7 +92,7 @@ func (s *Scheduler) fill(r *Release) {
 	if head.MaxReady == 0 {
 		return
 	}
-	g, n := s.gauge(head.Route.RoutingKey), r.arrivals()
+	g, n := s.gauge(head.Counted), r.arrivals()
 	r.gauge, g.pause = g, quickestProbe
 	g.ready += n
 	g.unseen += n

@@ -216,6 +216,7 @@ func (r *reading) spec(priority int, routingKey string) Spec {
 			Combine: get(r, headerBatchCombine, false, flag),
 		},
 		MaxReady: get(r, headerMaxReady, 0, func(v any) (int, error) { return wholeBetween(v, 1, 1e9) }),
+		Counted:  routingKey,
 		LIFO:     get(r, headerOrder, false, isLIFO),
 		Unknown:  r.unknown,
 	}

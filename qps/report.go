@@ -215,7 +215,7 @@ func (s *Scheduler) reportKey(k *key, r *Report) (work float64) {
 	if k.party != nil {
 		r.WaitsOn, r.WaitsOnName = k.party.waitsAt.wait(), k.party.waitsAt.id.name
 	} else if k.waitsOn == WaitsOnDestination {
-		r.WaitsOnName = head.Route.RoutingKey
+		r.WaitsOnName = head.Counted
 	}
 	return float64((waiting-1)/head.batchPolicy().Size) * float64(s.gap(k))
 }

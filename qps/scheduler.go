@@ -62,11 +62,11 @@ type Scheduler struct {
 	batch []*Message
 }
 
-// New makes a scheduler. Give it the stored state with Restore, and the
+// New makes a scheduler whose releases may begin at start. Give it the stored state with Restore, and the
 // existing queues with Adopt, before any message.
-func New(tuning Tuning, now Time) *Scheduler {
+func New(tuning Tuning, now, start Time) *Scheduler {
 	s := &Scheduler{
-		tuning: tuning, started: now, now: now,
+		tuning: tuning, started: start, now: now,
 		keys: map[string]*key{}, limits: map[limitID]*limit{}, parties: map[uint64]*party{},
 		queues: map[QueueID]*Queue{}, gauges: map[string]*gauge{},
 		controls:   controls{byFoldedName: map[string][]*control{}},
@@ -149,7 +149,7 @@ func (s *Scheduler) Adopt(id QueueID, messages int) {
 		k.line(id.Priority, id.Kind == StackQueue).attach(q)
 		if id.Kind == StackQueue {
 			// The top of the stack may still be in ingress.
-			k.notBefore = s.now.Add(Settling)
+			k.notBefore = s.started.Add(Settling)
 		}
 	case LockOverflow, SharedOverflow:
 		s.newOverflow(s.limit(limitID{id.Name, id.Kind == SharedOverflow}), q)

@@ -19,7 +19,9 @@ type Spec struct {
 	Batch    batching.Policy
 	// MaxReady is 0 when the destination's length does not matter.
 	MaxReady int
-	Route    Route
+	// Counted is the queue whose length that is.
+	Counted string
+	Route   Route
 	// Delay is x-delay.
 	Delay time.Duration
 	LIFO  bool

@@ -1,0 +1,110 @@
+package shovel
+
+import (
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/rabbit-qps/rabbit-qps/qps"
+)
+
+const (
+	// fenceTime bounds the wait of parks for a destination that does not answer.
+	fenceTime = time.Second
+	// parkRetry is the pause after one of our own queues does not take a message.
+	parkRetry = 500 * time.Millisecond
+	// maxErrorBytes bounds qps-error.
+	maxErrorBytes = 1024
+)
+
+// parking publishes to our own queues.
+type parking struct {
+	lane *lane
+	// waiting are held up by the first of them, since fencedSince.
+	waiting     []qps.Park
+	fencedSince qps.Time
+	serial      int64
+	lastWarning qps.Time
+}
+
+// sendParks reports whether any are still fenced.
+func (o *owner) sendParks() bool {
+	k := &o.parking
+	for ; len(k.waiting) > 0; k.waiting[0], k.waiting = (qps.Park{}), k.waiting[1:] {
+		if k.waiting[0].Fenced() {
+			if k.fencedSince == 0 {
+				k.fencedSince = o.now
+			}
+			if o.now.Sub(k.fencedSince) < fenceTime {
+				return true
+			}
+		} else {
+			k.fencedSince = 0
+		}
+		o.parkMessage(parcelOf(k.waiting[0].Message), k.waiting[0].To)
+	}
+	return false
+}
+
+func (o *owner) parkMessage(p *parcel, q *qps.Queue) {
+	e := p.envelope()
+	if o.quorum() {
+		o.parking.serial = max(o.parking.serial+1, int64(o.now))
+		e.serial = o.parking.serial
+	}
+	o.parking.lane.send(&publish{to: qps.Route{RoutingKey: o.backlog(q).name}, content: e.seal(p.content), then: func(out *publish) {
+		switch out.outcome {
+		case confirmed:
+			o.parked.Add(1)
+			o.scheduler.Parked(q)
+			o.letGo(p)
+		case refused:
+			o.sendAgain(o.parking.lane, out)
+		default:
+			o.fail(fmt.Errorf("parking in %s: %w %s", out.to.RoutingKey, errCancelled, out.reason))
+		}
+	}})
+}
+
+// deadLetter publishes a copy of p to the dead queue, and holds p until that is
+// confirmed. A replay will send it to routes, or by its own route if that is nil.
+func (o *owner) deadLetter(p *parcel, why string, routes []qps.Route) {
+	e := envelope{to: p.Route, at: o.now.Add(o.clock.offset()), key: p.Key, unruled: !p.scheduled}
+	if p.scheduled {
+		e.set = p.set
+		if p.routes != nil {
+			e.routes = routes
+		}
+	}
+	content := e.seal(p.content)
+	content.Priority = p.content.Priority
+	why = why[:min(len(why), maxErrorBytes)]
+	content.Headers[errorHeader] = why + shrink(content.Headers, o.headerRoom())
+	p.holds++
+	o.parking.lane.send(&publish{to: qps.Route{RoutingKey: o.names.Dead}, content: content, then: func(out *publish) {
+		if out.outcome != confirmed {
+			o.sendAgain(o.parking.lane, out)
+			return
+		}
+		o.deadLettered.Add(1)
+		o.warnNowAndThen("a message went to "+o.names.Dead, slog.String("key", p.Key), why)
+		o.letGo(p)
+	}})
+}
+
+// sendAgain waits for a queue of ours to be declared again, or to have room.
+func (o *owner) sendAgain(l *lane, out *publish) {
+	o.warnNowAndThen("one of rabbit-qps's queues is not taking messages; a policy may limit its length",
+		slog.String("queue", out.to.RoutingKey), out.reason)
+	time.AfterFunc(parkRetry, func() {
+		o.post(func() { l.send(&publish{to: out.to, content: out.content, then: out.then}) })
+	})
+}
+
+// warnNowAndThen keeps a flood of faulty messages out of the log.
+func (o *owner) warnNowAndThen(message string, about slog.Attr, reason string) {
+	if o.now.Sub(o.parking.lastWarning) >= time.Second {
+		o.parking.lastWarning = o.now
+		o.log.Warn(message, about, "reason", reason)
+	}
+}
