@@ -133,17 +133,20 @@ func TestContractLastingFailuresExitOne(t *testing.T) {
 	}
 }
 
-// Only start can afford to wait: a closed port may be a broker that is still booting.
+// A closed port may be a broker that is still booting, so start waits for ever, and init for a while.
 func TestContractMissingManagementPluginIsNamed(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.Sidecar = r.UserWithPassword("s3cret", rig.Everything, "management")
 	r.Sidecar.Management = rig.At(r.Sidecar.Management, rig.FreeAddr(t))
+	const remedy = "rabbitmq-plugins enable rabbitmq_management"
 	sidecar := r.Launch("start")
-	sidecar.AwaitLog("rabbitmq-plugins enable rabbitmq_management")
+	result := r.Run("init")
+	assert.Equal(t, 1, result.Code)
+	assert.Regexp(t, `(?m)^rabbit-qps: .*`+remedy, result.Stderr)
 	sidecar.Stop()
-	assert.NotContains(t, sidecar.Log(), "s3cret")
-	requireOneLineFailure(t, r.Run("init"), 1, "rabbitmq-plugins enable rabbitmq_management")
+	assert.Equal(t, 1, strings.Count(sidecar.Log(), remedy))
+	assert.NotContains(t, sidecar.Log()+result.Stderr, "s3cret")
 }
 
 func TestContractAwkwardPasswordAndVhostWorkAndStaySecret(t *testing.T) {

@@ -46,6 +46,7 @@ func TestContractMessagesArriveAsSent(t *testing.T) {
 		}
 		p, inbox := r.PublisherAs(r.Sidecar), r.Inbox(rig.Destination)
 		sendGate(p, "waits", wait)
+		inbox.Await(1)
 		want := append(messages("free"), messages("waits")...)
 		for _, msg := range want {
 			p.Publish(msg)
