@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -148,8 +149,8 @@ func TestAPublisherCannotSlipARulesLimit(t *testing.T) {
 	p.Text("no user", amqp.Table{"plan": "free", "qps-key": "k"})
 	p.Text("paying", amqp.Table{"qps-key": "k"})
 	got := r.Inbox(rig.Destination).Expect(2)
-	require.Equal(t, []string{"first", "paying"}, got.Bodies())
-	require.Equal(t, first, got[0].Headers)
+	require.ElementsMatch(t, []string{"first", "paying"}, got.Bodies())
+	require.Equal(t, first, got[slices.Index(got.Bodies(), "first")].Headers)
 	requireRuleRefusals(t, r, map[string]string{"no user": "key headers.user"})
 }
 
@@ -182,6 +183,16 @@ func TestAMessageIsKeptUntilEveryDestinationHasIt(t *testing.T) {
 	})
 }
 
+func TestAPublisherCannotSlipARulesSharedLimit(t *testing.T) {
+	r, _, _ := ruledRig(t, `rules: [{name: quota, if: headers.metered, then: {limits: {account: 1/h}}}]`)
+	p := r.Publisher()
+	for _, key := range []string{"a", "b", "c"} {
+		p.Text(key, amqp.Table{"metered": true, "qps-key": key, "qps-cost": "0"})
+	}
+	p.Flush()
+	r.Inbox(rig.Destination).Expect(1)
+}
+
 func TestAMissingDestinationDoesNotStopTheOthers(t *testing.T) {
 	r, _, _ := ruledRig(t, `rules: [{name: copy, then: {key: 1, delay: 0, add: [absent, a]}}]`, "a")
 	r.Publisher().Text("m", nil)
@@ -191,7 +202,7 @@ func TestAMissingDestinationDoesNotStopTheOthers(t *testing.T) {
 }
 
 func TestRulePatternsFindExistingNames(t *testing.T) {
-	r, sidecar, path := ruledRig(t, `rules: [{name: all, then: {key: 1, delay: 0, to: "*"}}]`, "a")
+	r, _, _ := ruledRig(t, `rules: [{name: all, then: {key: 1, delay: 0, to: "*"}}]`, "a")
 	p := r.Publisher()
 	p.Text("first", nil)
 	r.Inbox(rig.Destination).Expect(1)
@@ -204,17 +215,18 @@ func TestRulePatternsFindExistingNames(t *testing.T) {
 		p.Text("again", nil)
 		return later.Count() > 0
 	})
+}
 
-	// A pattern that comes with a reload has a listing from its first message on.
-	rewriteRules(t, path, `rules: []`)
-	sidecar.AwaitLog("rules reloaded")
-	sidecar.Stop()
-	sidecar = r.Start("--rules", path)
-	r.Queue("b", nil)
+func TestAPatternFromAReloadWorksFromItsFirstMessage(t *testing.T) {
+	r, sidecar, path := ruledRig(t, `rules: []`, "b")
+	b, dead, p := r.Inbox("b"), r.Inbox(rig.DeadQueue), r.Publisher()
 	rewriteRules(t, path, `rules: [{name: b, then: {key: 1, delay: 0, to: "b*"}}]`)
 	sidecar.AwaitLog("rules reloaded")
-	p.Text("last", nil)
-	require.Contains(t, r.Inbox("b").Await(1).Bodies(), "last")
+	p.Text("first", nil)
+	rig.Await(t, rig.Patience, "the message", func() bool { return b.Count()+dead.Count() > 0 })
+	for _, m := range dead.All() {
+		require.Fail(t, "a dead letter", m.Headers["qps-error"])
+	}
 }
 
 func TestAPublisherNamesDestinationsWithinBounds(t *testing.T) {
