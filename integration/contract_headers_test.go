@@ -123,6 +123,7 @@ func TestContractKeysOnALockTakeTurns(t *testing.T) {
 	r := running(t)
 	source, sink := r.Source(), r.Sink()
 	source.Send(3, amqp.Table{"qps-delay-lock-key": "account", "qps-delay": shortWait.Milliseconds()})
+	sink.Await(1, rig.Patience)
 	for key := range 3 {
 		source.SendMany(key, 20, amqp.Table{"qps-delay-lock-key": "account", "qps-delay": 50})
 	}

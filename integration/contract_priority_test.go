@@ -26,8 +26,11 @@ func TestContractPrioritiesGoFirstUpToTheirCap(t *testing.T) {
 			key := fmt.Sprintf("%T %[1]v", form)
 			caps[key], want[key] = form, []uint8{5, 200, 3, 3, 1, 0}
 		}
-		for key, form := range caps {
+		for key := range caps {
 			sendGate(p, key, wait)
+		}
+		inbox.Await(len(caps)) // or an urgent message could overtake its gate
+		for key, form := range caps {
 			for _, priority := range sent {
 				p.Publish(amqp.Publishing{Priority: priority, Headers: keyed(key, 20, amqp.Table{"qps-max-priority": form})})
 			}

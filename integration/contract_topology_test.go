@@ -56,12 +56,17 @@ func TestContractAutoQueueTypeFollowsWhatExists(t *testing.T) {
 }
 
 // leaveBacklogs runs a sidecar until each key has a queue, and returns the queues.
-func leaveBacklogs(r *rig.Rig, source *rig.Source, keys int, prefix string, options ...string) []string {
+func leaveBacklogs(t *testing.T, r *rig.Rig, source *rig.Source, keys int, prefix string, options ...string) []string {
+	t.Helper()
 	sidecar := r.Start(options...)
 	source.SendEach(keys, spillingBacklog, delayMs(hourMs))
 	r.AwaitQueues(prefix, keys)
+	queues := r.QueueNames(prefix)
+	for _, queue := range queues {
+		rig.Await(t, rig.Patience, "a backlog in "+queue, func() bool { return r.Ready(queue) > 0 })
+	}
 	sidecar.Stop()
-	return r.QueueNames(prefix)
+	return queues
 }
 
 func purgeQueue(t *testing.T, r *rig.Rig, queue string) {
@@ -73,7 +78,7 @@ func purgeQueue(t *testing.T, r *rig.Rig, queue string) {
 func TestContractCleanDeletesOnlyIdleKeyQueues(t *testing.T) {
 	t.Parallel()
 	r, otherVhost := rig.New(t), rig.New(t)
-	queues := leaveBacklogs(r, r.Source(), 2, keyQueues)
+	queues := leaveBacklogs(t, r, r.Source(), 2, keyQueues)
 	purgeQueue(t, r, queues[0])
 	otherVhost.Queue(queues[0], nil)
 	r.Queue("qps_keys_of_the_users", nil)
@@ -121,7 +126,7 @@ func TestContractNamespacesLeaveEachOthersQueuesAlone(t *testing.T) {
 	r.MustRun("init", "--namespace", "key")
 	source := r.Source()
 	source.Exchange = "qps.key_exchange"
-	idle := leaveBacklogs(r, source, 1, "qps.key_key_", "--namespace", "key")
+	idle := leaveBacklogs(t, r, source, 1, "qps.key_key_", "--namespace", "key")
 	purgeQueue(t, r, idle[0])
 	assert.Empty(t, r.QueueNames("qps_"))
 
