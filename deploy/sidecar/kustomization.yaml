@@ -1,0 +1,8 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - cluster.yaml
+images:
+  - name: rabbit-qps
+    newName: registry.example.com/rabbit-qps
+    newTag: dev
