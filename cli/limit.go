@@ -35,7 +35,7 @@ func limitKey(c *cli.Context) error {
 	if c.Bool("clear") {
 		outcome = "override cleared"
 	}
-	if text := c.String("burst"); c.IsSet("burst") {
+	if text := c.String("burst"); text != "" {
 		var err error
 		if request.Burst, err = qps.Number(text); err != nil || request.Burst < 1 {
 			return usageError("--burst is %s: use a number of tokens, from 1", admin.Text(text).Shown())

@@ -24,7 +24,7 @@ func pause(c *cli.Context) error {
 		return err
 	}
 	request := admin.Request{Key: keyArgument(c)}
-	if !c.IsSet("for") {
+	if c.String("for") == "" {
 		return steer(c, admin.VerbPause, request, "paused until resume")
 	}
 	text := c.String("for")

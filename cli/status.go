@@ -135,9 +135,9 @@ func writeSummary(out *bytes.Buffer, view admin.Status, now time.Time) {
 }
 
 func keyRow(key admin.KeyStatus, now time.Time) []string {
-	limit, oldest, drain := "-", "-", "-"
+	limit, source, oldest, drain := "-", "-", "-", "-"
 	if key.LimitPerSecond > 0 {
-		limit = showRate(key.LimitPerSecond, key.LimitPerSecond)
+		limit, source = showRate(key.LimitPerSecond, key.LimitPerSecond), admin.Text(key.LimitSource).Shown()
 		if key.Burst > 1 {
 			limit += fmt.Sprintf(" burst %g", key.Burst)
 		}
@@ -146,7 +146,7 @@ func keyRow(key admin.KeyStatus, now time.Time) []string {
 		oldest, drain = showSeconds(key.OldestWaitSeconds), showSeconds(key.DrainSeconds)
 	}
 	return []string{
-		shortName(key.Key), commas(key.Waiting), limit, admin.Text(cmp.Or(key.LimitSource, "-")).Shown(),
+		shortName(key.Key), commas(key.Waiting), limit, source,
 		showRate(key.ActualPerSecond, cmp.Or(key.LimitPerSecond, key.ActualPerSecond)), waitsOn(key, now), oldest, drain,
 	}
 }

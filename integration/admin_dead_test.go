@@ -79,7 +79,7 @@ func TestDeadListKeepsTheOrder(t *testing.T) {
 	})
 }
 
-func TestDeadFilteredPassesKeepTheOrderOfTheRest(t *testing.T) {
+func TestFaultDeadFilteredPassesKeepTheOrderOfTheRest(t *testing.T) {
 	n := 10_000
 	if os.Getenv("QPS_FAULTS") == "full" {
 		n = 100_000
@@ -108,7 +108,7 @@ func TestDeadPurgeNeedsYesAndAWholeFilter(t *testing.T) {
 	})
 }
 
-func TestDeadReplayLosesNothingWhenInterrupted(t *testing.T) {
+func TestFaultDeadReplayLosesNothingWhenInterrupted(t *testing.T) {
 	const n = 12_000
 	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
 		interruptReplay := func(signal os.Signal) rig.Result {

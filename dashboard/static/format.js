@@ -7,13 +7,16 @@ export const count = (n) => whole.format(n);
 export const compact = (n) => short.format(n);
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? '' : 's'}`;
 
-const periods = [[1, 's'], [60, 'min'], [3600, 'h'], [86400, 'day']];
+const periods = [[1, '/s'], [60, '/min'], [3600, '/h'], [86400, '/day']];
 
-// rate uses the shortest period in which there is at least one, at the pace `like`.
+// period is the shortest in which there is at least one, as seconds and a suffix.
+export const period = (perSecond) => periods.find(([seconds]) => perSecond * seconds > 0.999) ?? periods.at(-1);
+
+// rate is written in the period that suits the pace `like`.
 export function rate(perSecond, like = perSecond) {
   if (!perSecond) return '0';
-  const [seconds, name] = periods.find(([length]) => like * length > 0.999) ?? periods.at(-1);
-  return `${compact(perSecond * seconds)}/${name}`;
+  const [seconds, name] = period(like);
+  return compact(perSecond * seconds) + name;
 }
 
 export function duration(seconds) {

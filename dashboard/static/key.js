@@ -3,11 +3,11 @@
 import { call } from './api.js';
 import { chart, remember } from './chart.js';
 import { action, card, confirmed, empty, h, patch, tile } from './dom.js';
-import { count, duration, plural, rate, shownKey, state } from './format.js';
+import { count, duration, period, plural, rate, shownKey, state } from './format.js';
 import { messageRow } from './messages.js';
 
 const minute = 60e9;
-const pauses = [['until resumed', 0], ['for 1 minute', minute], ['for 10 minutes', 10 * minute], ['for 1 hour', 60 * minute], ['for 1 day', 1440 * minute]];
+const pauses = [['No end', 0], ['1 minute', minute], ['10 minutes', 10 * minute], ['1 hour', 60 * minute], ['1 day', 1440 * minute]];
 const idle = { waiting: 0, limit_per_second: 0, actual_per_second: 0, oldest_wait_seconds: 0, drain_seconds: 0 };
 
 function keyTiles(key) {
@@ -28,7 +28,7 @@ function controls(key, refresh) {
     return outcome ?? `Purged ${plural(reply.purged ?? 0, 'message')}.`;
   };
   const length = h('select', { 'aria-label': 'Length of the pause' }, pauses.map(([label, value]) => h('option', { value }, label)));
-  const newRate = h('input', { id: 'rate', placeholder: 'Rate, as 10/s', 'aria-label': 'Rate', pattern: '.*\\S.*', required: true, autocapitalize: 'none' });
+  const newRate = h('input', { id: 'rate', placeholder: 'e.g. 10/s', 'aria-label': 'Rate', pattern: '.*\\S.*', required: true, autocapitalize: 'none' });
   const burst = h('input', { id: 'burst', type: 'number', min: 1, step: 'any', placeholder: 'Burst', 'aria-label': 'Burst' });
   const button = (id, label, kind, run) => h('button', { id, type: 'button', class: kind, onclick: action(run) }, label);
   const group = (title, note, row) => h('div', {}, h('h3', {}, title), h('p', { class: 'muted' }, note), row);
@@ -64,7 +64,7 @@ export function keyPage(name, refresh) {
   const samples = [];
   const badge = h('span', { id: 'state' });
   const tiles = h('div', { class: 'tiles five' });
-  const pace = chart('Rate a second', [{ field: 'out', label: 'Actual' }, { field: 'limit', label: 'Limit' }]);
+  const pace = chart('Rate against limit', [{ field: 'out', label: 'Actual' }, { field: 'limit', label: 'Limit' }], period);
   const backlog = chart('Backlog', [{ field: 'waiting', label: 'Waiting' }]);
   return {
     title: shownKey(name),

@@ -2,7 +2,7 @@
 
 import { chart, remember } from './chart.js';
 import { card, empty, h, patch, tile } from './dom.js';
-import { count, duration, keyAddress, plural, rate, shownKey, state } from './format.js';
+import { count, duration, keyAddress, period, plural, rate, shownKey, state } from './format.js';
 
 const keysShown = 100;
 const smoothingSeconds = 3;
@@ -29,7 +29,7 @@ function totalTiles(totals) {
     tile('Out', flow(samples.at(-1).out), `${count(totals.released)} released`),
     tile('Oldest wait', duration(totals.oldest_wait_seconds), `${count(totals.expired)} expired`),
     tile('Delayed', count(totals.delayed), 'until their x-delay'),
-    tile('Dead', count(totals.dead), totals.dead ? h('a', { href: '#/dead' }, 'See why') : 'all delivered', totals.dead ? 'bad' : ''),
+    tile('Dead', count(totals.dead), totals.dead ? h('a', { href: '#/dead' }, 'See why') : 'undeliverable', totals.dead ? 'bad' : ''),
   ];
 }
 
@@ -41,7 +41,7 @@ function keyRow(key) {
   const cells = [
     h('a', { href: keyAddress(key.key), class: 'key' }, shownKey(key.key)),
     count(key.waiting),
-    [limit ? rate(limit) : '–', ' ', h('span', { class: key.limit_source === 'override' ? 'badge accent' : 'muted' }, key.limit_source)],
+    limit ? [rate(limit), ' ', h('span', { class: key.limit_source === 'override' ? 'badge accent' : 'muted' }, key.limit_source)] : '–',
     [
       h('progress', { max: 1, value: limit ? Math.min(1, key.actual_per_second / limit) : 0, 'aria-label': 'Share of its limit in use' }),
       rate(key.actual_per_second, limit || key.actual_per_second),
@@ -69,7 +69,7 @@ function keyTable(status, filter) {
 
 export function overviewPage(refresh) {
   const tiles = h('div', { class: 'tiles' });
-  const flow = chart('Messages a second', [{ field: 'in', label: 'In' }, { field: 'out', label: 'Out' }]);
+  const flow = chart('In and out', [{ field: 'in', label: 'In' }, { field: 'out', label: 'Out' }], period);
   const backlog = chart('Backlog', [{ field: 'waiting', label: 'Waiting' }]);
   const filter = h('input', { id: 'filter', type: 'search', placeholder: 'Filter keys', 'aria-label': 'Filter keys', autocapitalize: 'none', oninput: refresh });
   const table = h('div');
