@@ -1,0 +1,190 @@
+package integration
+
+import (
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+)
+
+// These tests boot their brokers before t.Parallel, since a boot takes both cores.
+
+func TestFaultBroker(t *testing.T) {
+	broker := rig.NewBroker(t, rig.BrokerOptions{})
+	t.Parallel()
+	node := broker.Nodes[0]
+	for _, queueType := range quickOrFull([]string{"classic"}, []string{"classic", "quorum"}) {
+		start := func(t *testing.T) (*pair, *trial) {
+			r := rig.On(t, node.Endpoints)
+			r.Env = []string{"QPS_QUEUE_TYPE=" + queueType}
+			return startPair(r), newTrial(t, r)
+		}
+		t.Run("memory alarm/"+queueType, func(t *testing.T) {
+			instances, tr := start(t)
+			tr.suffer("memory alarm", func() {
+				node.Ctl("set_vm_memory_high_watermark", "0")
+				instances.owner.AwaitLog("has an alarm")
+				// The long one outlasts three heartbeats, and the owner's patience with its pings.
+				time.Sleep(quickOrFull(2*time.Second, 20*time.Second))
+				node.Ctl("set_vm_memory_high_watermark", "0.6")
+			})
+			time.Sleep(time.Second)
+			assert.Zero(t, tr.audit(), "duplicates")
+		})
+		t.Run("kill -9/"+queueType, func(t *testing.T) {
+			_, tr := start(t)
+			pause := seededPauses()
+			for range quickOrFull(1, 3) {
+				pause(2 * time.Second)
+				tr.suffer("kill -9 of the broker, and its boot", func() {
+					node.Kill()
+					node.Start()
+				})
+			}
+			tr.audit()
+		})
+	}
+}
+
+func TestFaultStrictBroker(t *testing.T) {
+	authority := rig.NewIdentity(t, "authority", nil)
+	conf, secured := rig.TLSListeners(t, authority)
+	node := rig.NewBroker(t, rig.BrokerOptions{
+		Conf:     append(conf, "consumer_timeout = 15000"),
+		Advanced: "[{rabbit, [{channel_tick_interval, 500}]}].",
+	}).Nodes[0]
+	t.Parallel()
+
+	t.Run("consumer timeout", func(t *testing.T) {
+		t.Parallel()
+		outwaitConsumerTimeout(t, rig.On(t, node.Endpoints), quickOrFull(18*time.Second, 45*time.Second))
+	})
+	t.Run("TLS and credentials from files", func(t *testing.T) {
+		t.Parallel()
+		r := rig.On(t, node.Endpoints)
+		const password = "p@ss/w:rd, 100% #secret"
+		account := secured(r.UserWithPassword(password, rig.Everything, "management"))
+		r.Sidecar = withoutCredentials(t, account)
+		client := rig.NewIdentity(t, "sidecar", authority).File
+		r.Env = []string{
+			"QPS_USERNAME_FILE=" + secretFile(t, account.Username()), "QPS_PASSWORD_FILE=" + secretFile(t, password),
+			"QPS_CERT_FILE=" + client, "QPS_KEY_FILE=" + client,
+		}
+		requireRefusal(t, r.Run("start"), "--ca-file")
+		r.Env = append(r.Env, "QPS_CA_FILE="+authority.File)
+		instances := startPair(r)
+		tr := newTrial(t, r)
+		tr.suffer("kill -9", instances.killOwner)
+		tr.audit()
+		assert.NotContains(t, instances.owner.Log(), "secret")
+	})
+}
+
+func outwaitConsumerTimeout(t *testing.T, r *rig.Rig, wait time.Duration) {
+	owner := r.Start()
+	tr := newTrial(t, r)
+	r.Queue("slow", nil)
+	r.Queue("control", nil)
+	source, sink := r.Source(), r.SinkOn("slow")
+	source.RoutingKey = "slow"
+	source.SendMany(0, 2, delayMs(int(wait.Milliseconds())))
+	source.SendMany(1, 2, amqp.Table{"x-delay": wait.Milliseconds(), "qps-delay": 0})
+	source.SendMany(2, 2, amqp.Table{"qps-batch-size": 10, "qps-batch-timeout": wait.Milliseconds()})
+
+	// A consumer that does sit on a message shows that the timeout is in force.
+	control := r.Channel()
+	require.NoError(t, control.Publish("", "control", false, false, amqp.Publishing{}))
+	_, err := control.Consume("control", "", false, false, false, false, nil)
+	require.NoError(t, err)
+
+	for key, got := range sink.Expect(source.Sent).ByKey() {
+		assert.GreaterOrEqual(t, got[1].At-got[0].Sent, wait-5*time.Millisecond, "the wait of key %d", key)
+		assert.Less(t, got[1].At-got[0].Sent, wait+failoverAllowance, "the wait of key %d", key)
+	}
+	rig.Await(t, rig.Patience, "the broker to time a consumer out", control.IsClosed)
+	assert.NotContains(t, owner.Log(), "connection lost")
+	assert.Zero(t, tr.audit(), "duplicates")
+}
+
+func withoutCredentials(t *testing.T, e rig.Endpoints) rig.Endpoints {
+	for _, raw := range []*string{&e.AMQP, &e.Management} {
+		u, err := url.Parse(*raw)
+		require.NoError(t, err)
+		u.User = nil
+		*raw = u.String()
+	}
+	return e
+}
+
+func secretFile(t *testing.T, line string) string {
+	path := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(path, []byte(line+"\n"), 0o600))
+	return path
+}
+
+// nodeList is the value of --connection and --management for a cluster.
+func nodeList(nodes ...rig.Endpoints) rig.Endpoints {
+	var amqpURLs, managementURLs []string
+	for _, node := range nodes {
+		amqpURLs, managementURLs = append(amqpURLs, node.AMQP), append(managementURLs, node.Management)
+	}
+	return rig.Endpoints{AMQP: strings.Join(amqpURLs, ","), Management: strings.Join(managementURLs, ",")}
+}
+
+func TestFaultCluster(t *testing.T) {
+	nodes := rig.NewBroker(t, rig.BrokerOptions{Nodes: 3}).Nodes
+	t.Parallel()
+	// The rig, and with it the leaders of all queues, is on the second node; the owner is on the first.
+	r := rig.On(t, nodes[1].Endpoints)
+	r.API("DELETE", queuePath(rig.Destination), nil, nil)
+	r.Queue(rig.Destination, amqp.Table{"x-queue-type": "quorum"})
+	r.MustRun("init")
+	first, second, third := nodes[0].In(r.Vhost), nodes[1].In(r.Vhost), nodes[2].In(r.Vhost)
+	r.Sidecar = rig.Endpoints{AMQP: nodeList(first, second, third).AMQP, Management: nodeList(second, third, first).Management}
+	owner := r.Start()
+	r.Sidecar.AMQP = nodeList(third, first, second).AMQP
+	r.Standby()
+	tr := newTrial(t, r, third, second, first)
+	require.True(t, tr.quorum, "three nodes get quorum queues unasked")
+
+	for _, queue := range []string{"qps_ingress", "qps_owner", stateQueue, tr.queueOf(tr.queued)} {
+		var info struct{ Node string }
+		r.API("GET", queuePath(queue), nil, &info)
+		require.Equal(t, nodes[1].Name, info.Node, "the leader of %s", queue)
+	}
+	tr.suffer("kill -9 of the queues' leader", nodes[1].Kill)
+	nodes[1].Start()
+	awaitReplicas(t, r)
+
+	if ownerView(t, r).Owner.PID == owner.PID() {
+		tr.suffer("kill -9 of the owner's node", nodes[0].Kill)
+	} else {
+		tr.suffer("kill -9 of the owner's node", nodes[2].Kill)
+	}
+	if fullFaults() {
+		nodes[slices.IndexFunc(nodes, func(n *rig.Node) bool { return !n.Running() })].Start()
+		for _, node := range nodes {
+			awaitReplicas(t, r)
+			tr.suffer("a node's clean stop", func() { node.Stop() })
+			node.Start()
+		}
+	}
+	tr.audit()
+}
+
+// awaitReplicas waits until the cluster can spare a node again.
+func awaitReplicas(t *testing.T, r *rig.Rig) {
+	t.Helper()
+	rig.Await(t, rig.Patience, "a quorum to spare", func() bool {
+		return r.TryAPI("GET", "health/checks/node-is-quorum-critical", nil, nil) == nil
+	})
+}

@@ -1,0 +1,137 @@
+package integration
+
+import (
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+)
+
+// The paths below are what an operator deletes in the management API.
+func queuePath(name string) string    { return "queues/{vhost}/" + url.PathEscape(name) }
+func contentsPath(name string) string { return queuePath(name) + "/contents" }
+func exchangePath(name string) string { return "exchanges/{vhost}/" + name }
+
+// awaitTopology waits until every fixed queue, exchange and binding is there.
+func awaitTopology(t *testing.T, r *rig.Rig) {
+	t.Helper()
+	type binding struct{ Source, Destination string }
+	want := []binding{
+		{"qps_unknown_exchange", "qps_ingress"}, {"qps_control", "qps_holds"}, {"qps_admin", "qps_replay"},
+		{"", rig.DeadQueue}, {"", "qps_owner"}, {"", stateQueue},
+	}
+	rig.Await(t, rig.Patience, "the topology to be whole", func() bool {
+		var have []binding
+		r.API("GET", "bindings/{vhost}", nil, &have)
+		return !slices.ContainsFunc(want, func(b binding) bool { return !slices.Contains(have, b) }) &&
+			r.TryAPI("GET", exchangePath(rig.Exchange), nil, nil) == nil && r.Run("status").Code == 0
+	})
+}
+
+// requireSideDoorsWork tries holds, dead letters, replay and commands.
+func requireSideDoorsWork(t *testing.T, r *rig.Rig) {
+	t.Helper()
+	key := rig.UniqueName()
+	sendHold(r, key, time.Hour)
+	rig.Await(t, rig.Patience, "the hold", func() bool {
+		keys := ownerView(t, r, key).Keys
+		return len(keys) == 1 && !keys[0].HeldUntil.IsZero()
+	})
+
+	missing, publisher := rig.UniqueName(), r.Publisher()
+	publisher.PublishTo(missing, amqp.Publishing{Headers: keyed(missing, 0)})
+	rig.Await(t, rig.Patience, "a dead letter", func() bool { return r.Ready(rig.DeadQueue) == 1 })
+	r.Queue(missing, nil)
+	r.MustRun("dead", "replay")
+	r.Inbox(missing).Await(1)
+}
+
+// eachOrAll deletes the paths one by one in the full form, and otherwise together.
+func eachOrAll(tr *trial, paths []string, then func()) {
+	tr.t.Helper()
+	for some := range slices.Chunk(paths, quickOrFull(len(paths), 1)) {
+		tr.suffer("DELETE "+strings.Join(some, " "), func() {
+			for _, path := range some {
+				tr.r.API("DELETE", path, nil, nil)
+			}
+			awaitTopology(tr.t, tr.r)
+			then()
+		})
+	}
+}
+
+func TestFaultHealsWithNothingLost(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	instances := startPair(r)
+	tr := newTrial(t, r)
+	eachOrAll(tr, []string{
+		contentsPath("qps_owner"), contentsPath("qps_holds"), contentsPath("qps_replay"), contentsPath(rig.DeadQueue),
+		exchangePath(rig.Exchange), exchangePath("qps_control"), exchangePath("qps_admin"),
+		queuePath(rig.DeadQueue), queuePath("qps_holds"), queuePath("qps_replay"), queuePath("qps_owner"),
+	}, func() {})
+	requireSideDoorsWork(t, r)
+
+	// The audit's key at one an hour shows whether the state was written again.
+	for _, path := range []string{contentsPath(stateQueue), queuePath(stateQueue)} {
+		owner := instances.findOwner(t)
+		const rewriting = "is being written again"
+		before := strings.Count(owner.Log(), rewriting)
+		tr.suffer("DELETE "+path+", then kill -9", func() {
+			r.API("DELETE", path, nil, nil)
+			// A compaction may get there first, and says nothing.
+			began := time.Now()
+			rig.Await(t, rig.Patience, "the state to be written again", func() bool {
+				return strings.Count(owner.Log(), rewriting) > before || time.Since(began) > 6*time.Second
+			})
+			r.MustRun("resume", "any key") // answered once all before it is stored
+			instances.killOwner()
+		})
+	}
+	tr.audit()
+}
+
+// These deletions destroy messages. All that is published afterwards must arrive.
+func TestFaultHealsAfterMessagesAreDestroyed(t *testing.T) {
+	t.Parallel()
+	onBothQueueTypes(t, func(t *testing.T, r *rig.Rig) {
+		r.Start()
+		tr := newTrial(t, r)
+		for _, path := range []func(string) string{contentsPath, queuePath} {
+			rig.Await(t, rig.Patience, "a key queue", func() bool { return tr.queueOf(tr.queued) != "" })
+			tr.suffer("DELETE "+path("qps_key_"), func() {
+				r.API("DELETE", path(tr.queueOf(tr.queued)), nil, nil)
+				tr.WriteOff(tr.queued)
+			})
+		}
+		eachOrAll(tr, []string{contentsPath("qps_ingress"), exchangePath("qps_unknown_exchange"), queuePath("qps_ingress")}, func() {
+			for _, f := range tr.feeds {
+				tr.WriteOff(f)
+			}
+		})
+		tr.audit()
+	})
+}
+
+func TestFaultHealsAfterADelayQueueIsDeleted(t *testing.T) {
+	r := running(t)
+	publisher, inbox := r.Publisher(), r.Inbox(rig.Destination)
+	for _, path := range []func(string) string{queuePath, contentsPath}[:quickOrFull(1, 2)] {
+		publisher.Text("destroyed", amqp.Table{"x-delay": 6000})
+		var rungs []string
+		rig.Await(t, rig.Patience, "a delay queue", func() bool {
+			rungs = r.QueueNames("qps_delay_")
+			return len(rungs) > 0
+		})
+		r.API("DELETE", path(rungs[0]), nil, nil)
+		body := rig.UniqueName()
+		publisher.Text(body, amqp.Table{"x-delay": 6000})
+		rig.Await(t, rig.Patience, "the next delayed message", func() bool { return slices.Contains(inbox.All().Bodies(), body) })
+		r.AwaitQueues("qps_delay_", 0)
+	}
+}

@@ -1,0 +1,128 @@
+package integration
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+)
+
+const stateQueue = "qps_state"
+
+func TestFaultCrashLoopEarnsNothing(t *testing.T) {
+	t.Parallel()
+	onBothQueueTypes(t, func(t *testing.T, r *rig.Rig) {
+		owner, pause := r.Start(), seededPauses()
+		source, sink := r.Source(), r.Sink()
+		limits := []amqp.Table{
+			{"qps-rate": "1/h"},
+			{"qps-rate": "1/h", "qps-burst": 10},
+			{"qps-limit-account": "1/h burst=10"},
+		}
+		crashLoop := func() {
+			for range quickOrFull(1, 8) {
+				owner.Kill()
+				owner = r.Start()
+				pause(500 * time.Millisecond)
+			}
+		}
+		requireArrived := func(want ...int) {
+			t.Helper()
+			got := sink.Settle(want[0]+want[1]+want[2], rig.Patience)
+			require.Equal(t, want, []int{len(got.OfKey(0)), len(got.OfKey(1)), len(got.OfKey(2))})
+		}
+		for key, headers := range limits {
+			source.SendMany(key, 5, headers)
+		}
+		requireArrived(1, 5, 5)
+		crashLoop()
+		for key, headers := range limits {
+			source.SendMany(key, 20, headers)
+		}
+		requireArrived(1, 10, 10)
+		crashLoop()
+		awaitWaiting(t, r, source.Sent-21)
+		requireArrived(1, 10, 10)
+	})
+}
+
+// stateBytes reads the state, which no owner may be using.
+func stateBytes(t *testing.T, r *rig.Rig) (total int) {
+	ch := r.Channel()
+	defer ch.Close()
+	for {
+		d, ok, err := ch.Get(stateQueue, false)
+		require.NoError(t, err)
+		if !ok {
+			return total
+		}
+		total += len(d.Body)
+	}
+}
+
+func TestFaultStateIsSmall(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	owner, source, sink := r.Start(), r.Source(), r.Sink()
+	keys := quickOrFull(200, 2000)
+
+	source.SendEach(keys, 1, delayMs(4000))
+	rig.Await(t, rig.Patience, "debts to be stored", func() bool { return r.Ready(stateQueue) > 0 })
+	sink.Expect(source.Sent)
+	rig.Await(t, rig.Patience, "paid debts to be forgotten", func() bool { return r.Ready(stateQueue) == 0 })
+
+	// Long names, and eight debts for each, must come to no more than one short one.
+	for range 8 {
+		for key := range keys {
+			source.Send(key, amqp.Table{"qps-key": strings.Repeat("long", 200) + rig.Key(key), "qps-rate": "1/h", "qps-burst": 10})
+		}
+		source.Flush()
+	}
+	sink.Expect(source.Sent)
+	// Compaction comes at most every 5 s, and looking at the queue would get in its way.
+	time.Sleep(8 * time.Second)
+	owner.Stop()
+	size := stateBytes(t, r)
+	t.Logf("%d bytes of state for %d keys in debt", size, keys)
+	assert.Positive(t, size)
+	assert.LessOrEqual(t, size, 64*keys)
+}
+
+func sendHold(r *rig.Rig, key string, length time.Duration) {
+	worker := r.Publisher()
+	worker.Exchange, worker.RoutingKey = "qps_control", "hold"
+	worker.Text("", amqp.Table{"qps-key": key, "qps-hold": length.String()})
+	worker.Flush()
+}
+
+func TestFaultControlsOutliveFailoversAndEndOnTime(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	instances, source, sink := startPair(r), r.Source(), r.Sink()
+	const held, paused, heldWithNoOwner, overridden, resumed, length = 0, 1, 2, 3, 4, 12 * time.Second
+	began := rig.Now()
+	sendHold(r, rig.Key(held), length)
+	r.MustRun("pause", rig.Key(paused), "--for", length.String())
+	r.MustRun("limit", rig.Key(overridden), "1/s")
+	r.MustRun("pause", rig.Key(resumed))
+	r.MustRun("resume", rig.Key(resumed))
+
+	instances.killOwner()
+	instances.owner.AwaitLog("releasing")
+	instances.standby.Kill()
+	instances.owner.Kill()
+	source.SendEach(5, 5, delayMs(0))
+	sendHold(r, rig.Key(heldWithNoOwner), length-(rig.Now()-began))
+	r.Start()
+
+	got := sink.Expect(source.Sent)
+	for _, key := range []int{held, paused, heldWithNoOwner} {
+		assert.Greater(t, got.OfKey(key)[0].At-began, length, "the wait of key %d", key)
+	}
+	got.OfKey(overridden).RequireLimit(t, rig.Every(time.Second))
+}

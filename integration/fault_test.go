@@ -1,0 +1,232 @@
+package integration
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+)
+
+// The tests named TestFault… break something while traffic flows, and audit every message.
+// QPS_FAULTS=full selects their long form. With -v they log each fault's outage, and the duplicates.
+
+func fullFaults() bool { return os.Getenv("QPS_FAULTS") == "full" }
+
+func quickOrFull[T any](quick, full T) T {
+	if fullFaults() {
+		return full
+	}
+	return quick
+}
+
+const (
+	promisedFailover = 3 * time.Second
+	// failoverAllowance is for a busy machine. The logged outages are the figures to quote.
+	failoverAllowance = 4 * time.Second
+)
+
+// trial is a mix of traffic, the faults that it meets, and the audit.
+type trial struct {
+	*rig.Load
+	t *testing.T
+	r *rig.Rig
+	// free has no limit, so its arrivals show when there is an owner. queued always has a key queue.
+	free, queued *rig.Feed
+	feeds        []*rig.Feed
+	limits       map[string]*sharedBy
+	faults       []fault
+	// hurried is when the limits were lifted.
+	hurried time.Duration
+	quorum  bool
+}
+
+type sharedBy struct {
+	rig.Limit
+	feeds []*rig.Feed
+}
+
+type fault struct {
+	kind string
+	// At mended the fault had been dealt, and whatever it stopped had stopped.
+	began, mended time.Duration
+}
+
+// newTrial starts about 200 messages a second, and returns once there are keys in memory and in queues.
+// There must be an owner.
+func newTrial(t *testing.T, r *rig.Rig, nodes ...rig.Endpoints) *trial {
+	t.Helper()
+	tr := &trial{Load: r.Load(nodes...), t: t, r: r, limits: map[string]*sharedBy{}}
+	tr.quorum = slices.ContainsFunc(r.Queues(), func(q rig.QueueInfo) bool { return q.Name == "qps_ingress" && q.Type == "quorum" })
+	tr.free = tr.feed(rig.Feed{Keys: 1, Window: 5000, Step: 1}, 0, "")
+	tr.queued = tr.feed(rig.Feed{Keys: 1, Window: 1100}, 40*time.Millisecond, "")
+	// From memory to a queue and back, again and again.
+	tr.feed(rig.Feed{Keys: 1, Window: 1100, Waves: true}, 12*time.Millisecond, "")
+	tr.feed(rig.Feed{Keys: 1, Window: 20}, 50*time.Millisecond, "")
+	tr.feed(rig.Feed{Keys: 3, Window: 20}, 50*time.Millisecond, "lock")
+	// Only the stored state can keep these two to their limits.
+	tr.feed(rig.Feed{Keys: 1, Window: 2}, 5*time.Second, "")
+	hourly := tr.feed(rig.Feed{Keys: 1, Window: 2}, time.Hour, "")
+	rig.Await(t, rig.Patience, "the first messages", func() bool { return tr.Latest(hourly).At > 0 && tr.queueOf(tr.queued) != "" })
+	tr.awaitFlow()
+	return tr
+}
+
+// feed adds a publisher whose messages have the delay, under a lock or else under its one key.
+func (tr *trial) feed(f rig.Feed, delay time.Duration, lock string) *rig.Feed {
+	f.First, f.Headers = 100_000*(len(tr.feeds)+1), amqp.Table{"qps-delay": delay.Milliseconds()}
+	if f.Step == 0 {
+		f.Step = 500
+	}
+	name := rig.Key(f.First)
+	if lock != "" {
+		name, f.Headers["qps-delay-lock-key"] = lock, lock
+	}
+	if delay > 0 {
+		if tr.limits[name] == nil {
+			tr.limits[name] = &sharedBy{Limit: rig.Every(delay)}
+		}
+		tr.limits[name].feeds = append(tr.limits[name].feeds, &f)
+	}
+	tr.feeds = append(tr.feeds, &f)
+	tr.Add(&f)
+	return &f
+}
+
+// queueOf names the queue of a feed's first key, if it has one.
+func (tr *trial) queueOf(f *rig.Feed) string {
+	return strings.Join(tr.r.QueueNames(keyQueues+rig.Key(f.First)+"_"), "")
+}
+
+// awaitFlow waits for a message that is yet to be published, and then for one from a key queue.
+func (tr *trial) awaitFlow() {
+	tr.t.Helper()
+	since := rig.Now()
+	rig.Await(tr.t, rig.Patience, "a new message to pass through", func() bool { return tr.Latest(tr.free).Sent > since })
+	since = rig.Now()
+	rig.Await(tr.t, rig.Patience, "a message from a key queue", func() bool { return tr.Latest(tr.queued).At > since })
+}
+
+// suffer deals a fault, waits until traffic flows again, and returns the outage.
+func (tr *trial) suffer(kind string, deal func()) time.Duration {
+	tr.t.Helper()
+	f := fault{kind: kind, began: rig.Now()}
+	deal()
+	f.mended = rig.Now()
+	tr.awaitFlow()
+	tr.faults = append(tr.faults, f)
+	return outage(tr.Arrivals().Where(tr.free.Has), f)
+}
+
+// outage is the longest silence of a key with no limit, from a fault until it has caught up.
+func outage(free rig.Arrivals, f fault) (longest time.Duration) {
+	last := f.began
+	for _, a := range free {
+		if a.At > last {
+			longest, last = max(longest, a.At-last), a.At
+		}
+		if a.Sent > f.mended {
+			break
+		}
+	}
+	return longest
+}
+
+// hurry lifts the limits, so that backlogs end soon.
+func (tr *trial) hurry() {
+	tr.t.Helper()
+	if tr.hurried != 0 {
+		return
+	}
+	tr.hurried = rig.Now()
+	for name := range tr.limits {
+		tr.r.MustRun("limit", name, "2000/s")
+	}
+}
+
+// audit ends the traffic, requires that nothing was lost, out of order or over a limit, and returns the duplicates.
+func (tr *trial) audit() (duplicates int) {
+	tr.t.Helper()
+	for _, f := range tr.feeds {
+		tr.Resize(f, 0)
+	}
+	tr.hurry()
+	got, prompt := tr.Drain(), tr.Prompt()
+	for name, limit := range tr.limits {
+		limited := prompt.Where(func(a rig.Arrival) bool {
+			return a.At < tr.hurried && slices.ContainsFunc(limit.feeds, func(f *rig.Feed) bool { return f.Has(a) })
+		})
+		assert.NotEmpty(tr.t, limited, "arrivals under %s", name)
+		assert.Zero(tr.t, limited.Excess(limit.Limit, rig.Jitter), "messages over the limit of %s, %+v, in the worst span", name, limit.Limit)
+	}
+	promised := got.Where(func(a rig.Arrival) bool { return !tr.quorum || !tr.metAFault(a) })
+	for key, arrivals := range promised.ByKey() {
+		assert.Zero(tr.t, arrivals.Audit(0).Reordered, "messages of key %d out of order", key)
+	}
+	assert.Zero(tr.t, tr.r.Ready(rig.DeadQueue), "dead letters")
+	tr.report(got)
+	return got.Audit(0).Duplicates
+}
+
+// metAFault reports whether a message was on its way during a fault, and so may have been in the owner's memory.
+func (tr *trial) metAFault(a rig.Arrival) bool {
+	return slices.ContainsFunc(tr.faults, func(f fault) bool { return a.Sent < f.mended && a.At > f.began })
+}
+
+func (tr *trial) report(got rig.Arrivals) {
+	tr.t.Helper()
+	free, outages := got.Where(tr.free.Has), map[string][]time.Duration{}
+	for _, f := range tr.faults {
+		outages[f.kind] = append(outages[f.kind], outage(free, f).Round(10*time.Millisecond))
+	}
+	for _, kind := range slices.Sorted(maps.Keys(outages)) {
+		each := slices.Sorted(slices.Values(outages[kind]))
+		tr.t.Logf("%s, %d time(s): outage least %v, median %v, most %v", kind, len(each), each[0], each[len(each)/2], each[len(each)-1])
+	}
+	audit := got.Audit(0)
+	tr.t.Logf("%d messages, %d duplicates, %d out of order", len(got)-audit.Duplicates, audit.Duplicates, audit.Reordered)
+}
+
+// pair is an owner and a standby.
+type pair struct {
+	r              *rig.Rig
+	owner, standby *rig.Process
+}
+
+func startPair(r *rig.Rig) *pair { return &pair{r, r.Start(), r.Standby()} }
+
+// replace ends the owner, and starts a standby behind its successor.
+func (p *pair) replace(end func(*rig.Process)) {
+	end(p.owner)
+	p.owner, p.standby = p.standby, p.r.Standby()
+}
+
+func (p *pair) killOwner() { p.replace((*rig.Process).Kill) }
+
+// onBothQueueTypes runs a test twice, in parallel.
+func onBothQueueTypes(t *testing.T, test func(t *testing.T, r *rig.Rig)) {
+	t.Helper()
+	for _, queueType := range []string{"classic", "quorum"} {
+		t.Run(queueType, func(t *testing.T) {
+			t.Parallel()
+			r := rig.New(t)
+			r.Env = []string{"QPS_QUEUE_TYPE=" + queueType}
+			test(t, r)
+		})
+	}
+}
+
+// findOwner finds out which is the owner, after a fault that both have survived.
+func (p *pair) findOwner(t *testing.T) *rig.Process {
+	t.Helper()
+	if ownerView(t, p.r).Owner.PID != p.owner.PID() {
+		p.owner, p.standby = p.standby, p.owner
+	}
+	return p.owner
+}
