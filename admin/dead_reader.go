@@ -102,8 +102,7 @@ func (r *deadReader) walk(ctx context.Context, pass DeadPass, act action) (_ Pro
 	// A failed action ends the pass as an interruption does, keeping the order.
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	largest := 1
-	for size := minWindow; r.progress.Read < r.progress.Total; size = max(minWindow, min(4*size, maxWindow, windowBytes/largest)) {
+	for size := minWindow; r.progress.Read < r.progress.Total; {
 		before := r.progress.Read
 		w, err := r.read(ctx, stop, min(size, r.progress.Total-before), pass, act)
 		if err != nil {
@@ -118,7 +117,7 @@ func (r *deadReader) walk(ctx context.Context, pass DeadPass, act action) (_ Pro
 		if r.progress.Read == before || finished && !w.endsReturned {
 			break
 		}
-		largest = w.largest
+		size = max(minWindow, min(4*size, maxWindow, windowBytes/w.largest))
 	}
 	return r.progress, context.Cause(ctx)
 }

@@ -60,7 +60,7 @@ func status(c *cli.Context) error {
 func watchStatus(c *cli.Context, client *admin.Client, request admin.Request) error {
 	for tick := time.Tick(watchEvery); ; {
 		view, err := client.Status(c.Context, request)
-		if c.Context.Err() != nil {
+		if c.Err() != nil {
 			return nil
 		}
 		if errors.Is(err, admin.ErrForbidden) {
@@ -76,7 +76,7 @@ func watchStatus(c *cli.Context, client *admin.Client, request admin.Request) er
 		}
 		select {
 		case <-tick:
-		case <-c.Context.Done():
+		case <-c.Done():
 			return nil
 		}
 	}
