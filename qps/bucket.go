@@ -17,7 +17,8 @@ type bucket struct {
 // reset replaces the debt with one that ends at fullAt.
 func (b *bucket) reset(now, fullAt Time) {
 	b.tokens = *rate.NewLimiter(rate.Limit(time.Second), 0)
-	b.spent, b.fullAt = 0, 0
+	// Nothing may be dated before now, since what was spent then is forgotten.
+	b.spent, b.fullAt = now, 0
 	b.owe(now, fullAt)
 }
 

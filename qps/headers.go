@@ -96,24 +96,36 @@ func Read(headers amqp.Table, set map[string]string, priority uint8, routingKey 
 	for name, v := range headers {
 		r.note(name, v, false)
 	}
-	ruled := set[known[headerRate].name] != "" || set[known[headerDelay].name] != ""
-	if ruled {
-		// Each of these would let a publisher slip an operator's limit.
-		for _, h := range []header{headerDelay, headerRate, headerBurst, headerLock, headerBatchSize} {
-			r.values[h] = nil
+	ruled := len(set) > 0 && r.overrule(set)
+	spec := r.spec(int(priority), routingKey)
+	if r.err != nil {
+		return Spec{Key: spec.Key, Route: spec.Route}, r.err
+	}
+	spec.Ruled = ruled
+	return spec, nil
+}
+
+// overrule lays rules' settings over the headers, and takes out whatever would
+// let a publisher slip a limit of theirs. It reports whether they set the key's pace.
+func (r *reading) overrule(set map[string]string) (paced bool) {
+	paced = set[known[headerRate].name] != "" || set[known[headerDelay].name] != ""
+	limited := paced
+	for name := range set {
+		limited = limited || strings.HasPrefix(name, sharedPrefix)
+	}
+	if paced {
+		r.values[headerDelay], r.values[headerRate], r.values[headerBurst], r.values[headerLock] = nil, nil, nil, nil
+	}
+	if limited {
+		r.values[headerBatchSize] = nil
+		if cost, err := Number(r.values[headerCost]); err == nil && cost >= 0 && cost < 1 {
+			r.values[headerCost] = int8(1)
 		}
 	}
 	for name, v := range set {
 		r.note(name, v, true)
 	}
-	spec := r.spec(int(priority), routingKey)
-	if r.err != nil {
-		return Spec{Key: spec.Key, Route: spec.Route}, r.err
-	}
-	if spec.Ruled = ruled; ruled && set[known[headerCost].name] == "" {
-		spec.Own.Cost = max(spec.Own.Cost, 1)
-	}
-	return spec, nil
+	return paced
 }
 
 // reading collects a message's headers, and keeps the first fault.
@@ -213,14 +225,14 @@ func (r *reading) spec(priority int, routingKey string) Spec {
 		Batch: batching.Policy{
 			Size:    max(1, get(r, headerBatchSize, 1, func(v any) (int, error) { return wholeBetween(v, 0, batching.MaxSize) })),
 			Timeout: get(r, headerBatchTimeout, time.Second, Duration),
-			Combine: get(r, headerBatchCombine, false, flag),
+			Combine: get(r, headerBatchCombine, false, readFlag),
 		},
 		MaxReady: get(r, headerMaxReady, 0, func(v any) (int, error) { return wholeBetween(v, 1, 1e9) }),
 		Counted:  routingKey,
 		LIFO:     get(r, headerOrder, false, isLIFO),
 		Unknown:  r.unknown,
 	}
-	get(r, headerDurable, false, flag)
+	get(r, headerDurable, false, readFlag)
 	if spec.MaxReady > 0 && spec.Route.Exchange != "" {
 		r.reject(headerMaxReady, errors.New("with qps-exchange there is no one queue to count"))
 	}

@@ -86,6 +86,8 @@ func (s *Scheduler) partyOf(k *key) *party {
 			p.seats[i].limit.parties++
 		}
 		p.owner, p.waitsAt, s.parties[hash] = p, p.seats[0].limit, p
+		// It ends itself if no key joins.
+		s.wake(&p.task)
 	}
 	return p
 }
@@ -188,8 +190,7 @@ func (p *party) step(s *Scheduler) Time {
 
 // stillIn checks that nothing of a key's own has come to stop it.
 func (s *Scheduler) stillIn(k *key, p *party) bool {
-	head := k.bid.head
-	if s.ownWait(k) <= s.now && k.bid.inCommon(k) && (k.bid.head == head || s.partyOf(k) == p) {
+	if s.ownWait(k) <= s.now && k.bid.inCommon(k) && s.partyOf(k) == p {
 		return true
 	}
 	s.leaveParty(k)
@@ -200,9 +201,6 @@ func (s *Scheduler) stillIn(k *key, p *party) bool {
 // partyNeeds is all that k needs, ending with one need for each seat.
 func (s *Scheduler) partyNeeds(p *party, k *key) []need {
 	needs := s.ownNeeds(k)
-	if p.locked && len(needs) > 0 && needs[0].limit == p.seats[0].limit {
-		needs = needs[:0]
-	}
 	for i := range p.seats {
 		needs = append(needs, s.need(p.seats[i].limit, p.claim(k, i)))
 	}

@@ -148,7 +148,7 @@ func wholeBetween(v any, least, most float64) (int, error) {
 	return int(n), err
 }
 
-func flag(v any) (bool, error) {
+func readFlag(v any) (bool, error) {
 	text, _ := Text(v)
 	switch strings.ToLower(strings.TrimSpace(text)) {
 	case "true", "yes":

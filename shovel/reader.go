@@ -107,7 +107,8 @@ func (r *reader) read(d *amqp.Delivery, e envelope) *parcel {
 		// Reserving now for the envelope means that parking can never fail.
 		headerBytes += p.envelopeBytes()
 	}
-	if why, unreadable := d.Headers[wire.UnreadableHeader].(string); unreadable {
+	// The stand-in for such headers has no key, so this changes only the reason.
+	if why := field[string](d.Headers, wire.UnreadableHeader); why != "" && err != nil {
 		p.fault = "its headers cannot be decoded: " + why
 	}
 	switch room := r.o.headerRoom(); {

@@ -1,0 +1,315 @@
+package qps
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+func TestMain(m *testing.M) {
+	// Options on the command line come later, and win.
+	_ = flag.Set("rapid.seed", "1")
+	_ = flag.Set("rapid.nofailfile", "true")
+	os.Exit(m.Run())
+}
+
+func drawWorld(t *rapid.T) *world {
+	tuning := cramped()
+	if rapid.IntRange(0, 3).Draw(t, "roomy") == 3 {
+		tuning = DefaultTuning()
+	}
+	tuning.Quorum = rapid.Bool().Draw(t, "quorum")
+	return newWorld(t, rapid.Uint64().Draw(t, "seed"), tuning)
+}
+
+func drawTime(t *rapid.T, name string, most time.Duration) time.Duration {
+	return time.Duration(rapid.Int64Range(0, most.Milliseconds()).Draw(t, name)) * time.Millisecond
+}
+
+func drawRate(t *rapid.T, name string) (rate string, burst int) {
+	return rapid.SampledFrom([]string{"1000/s", "50/s", "5/s", "1/s", "20/min", "1/min", "10/h"}).Draw(t, name+" rate"),
+		rapid.SampledFrom([]int{1, 1, 3, 20}).Draw(t, name+" burst")
+}
+
+// drawTraffic sends messages that use every feature, in any mixture.
+func drawTraffic(t *rapid.T, w *world) {
+	type pace struct {
+		rate  string
+		burst int
+	}
+	paces := map[string]pace{}
+	paceOf := func(name string) pace {
+		if _, ok := paces[name]; !ok {
+			rate, burst := drawRate(t, name)
+			paces[name] = pace{rate, burst}
+		}
+		return paces[name]
+	}
+	sometimes := func(name string) bool { return rapid.IntRange(0, 3).Draw(t, name) == 3 }
+	for group := range rapid.IntRange(1, 4).Draw(t, "groups") {
+		headers := amqp.Table{"qps-max-priority": 2}
+		lock := rapid.SampledFrom([]string{"", "", "lock", "0-0"}).Draw(t, "lock")
+		for _, name := range []string{"a", "b"} {
+			if sometimes(name) {
+				p := paceOf(name)
+				headers["qps-limit-"+name] = fmt.Sprintf("%s burst=%d cost=%d", p.rate, p.burst, rapid.IntRange(0, 4).Draw(t, "cost"))
+			}
+		}
+		if sometimes("batch") {
+			headers["qps-batch-size"], headers["qps-batch-timeout"] = rapid.IntRange(2, 12).Draw(t, "size"), drawTime(t, "timeout", time.Minute).String()
+		}
+		if sometimes("cost") {
+			headers["qps-cost"] = rapid.IntRange(0, 5).Draw(t, "cost")
+		}
+		if sometimes("lifo") {
+			headers["qps-order"] = "lifo"
+		}
+		if sometimes("x-delay") {
+			headers["x-delay"] = drawTime(t, "delay", 10*time.Minute).String()
+		}
+		keys := rapid.SampledFrom([]int{1, 2, 20}).Draw(t, "keys")
+		for range rapid.IntRange(1, 4).Draw(t, "waves") {
+			at, count := drawTime(t, "at", 30*time.Second), rapid.IntRange(1, 60/keys).Draw(t, "count")
+			priority, ttl := rapid.Uint8Range(0, 3).Draw(t, "priority"), sometimes("ttl")
+			for k := range keys {
+				key := fmt.Sprint(group, "-", k)
+				own := lock
+				if own == "" {
+					own = key
+				}
+				if own != "lock" && own != "0-0" {
+					own = fmt.Sprint("group ", group)
+				}
+				headers["qps-key"], headers["qps-delay-lock-key"] = key, lock
+				headers["qps-rate"], headers["qps-burst"] = paceOf(own).rate, paceOf(own).burst
+				if last := w.send(at, count, priority, headers); ttl {
+					last.ttl = 3 * time.Second
+				}
+			}
+		}
+	}
+}
+
+func TestAnyTrafficKeepsTheGuarantees(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		drawTraffic(t, w)
+		w.run()
+		w.requireNothingLost(false)
+		w.requireOrder()
+		w.requireLimits()
+	})
+}
+
+func TestAnyTrafficKeepsTheGuaranteesThroughCrashes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		w.latency = 20 * time.Millisecond
+		drawTraffic(t, w)
+		for range rapid.IntRange(1, 8).Draw(t, "crashes") {
+			w.at(drawTime(t, "crash", time.Minute), w.crash)
+		}
+		// Hand-overs come when a message has waited MaxWait.
+		for _, e := range slices.Clone(w.script[:min(3, len(w.script))]) {
+			w.at(e.rank.Sub(epoch)+w.tuning.MaxWait+drawTime(t, "during hand-over", 60*time.Millisecond), w.crash)
+		}
+		w.run()
+		w.requireNothingLost(true)
+		w.requireOrder()
+		w.requireLimits()
+	})
+}
+
+func TestSteeringAndRefusalsLoseNothing(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		drawTraffic(t, w)
+		full := epoch.Add(drawTime(t, "full until", time.Minute))
+		w.refuses = func(*letter) bool { return w.now < full && w.random.IntN(3) > 0 }
+		for range rapid.IntRange(0, 6).Draw(t, "commands") {
+			name := rapid.SampledFrom([]string{"0-0", "1-0", "1-1", "lock", "A", "b"}).Draw(t, "name")
+			at, length := drawTime(t, "at", time.Minute), drawTime(t, "for", time.Minute)
+			switch rapid.IntRange(0, 3).Draw(t, "command") {
+			case 0:
+				w.at(at, func() { w.s.Hold(name, w.now.Add(length)) })
+			case 1:
+				w.at(at, func() { w.s.Pause(name, Never) })
+				w.at(at+length, func() { w.s.Resume(name) })
+			case 2:
+				w.at(at, func() { w.s.Override(name, Pace{float64(time.Second), 2}) })
+				w.at(at+length, func() { w.s.Override(name, Pace{}) })
+			default:
+				w.at(at, func() { w.s.Peek(name, 15); w.s.Report(name); w.s.Backlogs(); w.s.Totals() })
+			}
+		}
+		w.run()
+		w.requireNothingLost(false)
+	})
+}
+
+func TestABacklogUsesItsLimit(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, rapid.Uint64().Draw(t, "seed"), DefaultTuning())
+		w.lateness, w.tuning.LongLine = 4*time.Millisecond, 100
+		w.s = New(w.tuning, epoch, epoch)
+		perSecond := rapid.SampledFrom([]float64{0.001, 0.05, 1, 30, 700, 5000}).Draw(t, "rate")
+		keys, kind := rapid.SampledFrom([]int{1, 7, 150}).Draw(t, "keys"), rapid.SampledFrom([]string{"key", "lock", "shared"}).Draw(t, "kind")
+		id := limitID{"limit", kind == "shared"}
+		if kind == "key" {
+			keys = 1
+		}
+		for k := range keys {
+			headers := amqp.Table{"qps-key": k, "qps-limit-limit": fmt.Sprint(perSecond, "/s")}
+			switch kind {
+			case "key":
+				headers = amqp.Table{"qps-key": "limit", "qps-delay": 1000 / perSecond}
+			case "lock":
+				headers = amqp.Table{"qps-key": k, "qps-delay-lock-key": "limit", "qps-delay": 1000 / perSecond}
+			}
+			w.send(0, 600/keys, 0, headers)
+		}
+		w.run()
+		require.Greater(t, w.share(id), 0.99-Slack.Seconds()*perSecond/600)
+		w.requireOrder()
+	})
+}
+
+func TestKeysTakeTurnsOnALock(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		keys := rapid.IntRange(2, 3).Draw(t, "keys")
+		for k := range keys {
+			delay := rapid.SampledFrom([]int{20, 500, 20_000}).Draw(t, "delay")
+			w.send(0, 20, 0, amqp.Table{"qps-key": k, "qps-delay-lock-key": "lock", "qps-delay": delay})
+		}
+		w.run()
+		turns := make(map[string]int)
+		for i, d := range w.deliveries {
+			turns[d.letters[0].spec.Key]++
+			require.InDelta(t, float64(i+1)/float64(keys), turns[d.letters[0].spec.Key], 2, "after %d releases", i+1)
+		}
+	})
+}
+
+func TestKeysGetEqualSharesOfTokens(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, rapid.Uint64().Draw(t, "seed"), DefaultTuning())
+		costs := rapid.SliceOfN(rapid.SampledFrom([]int{2, 5, 30}), 2, 5).Draw(t, "costs")
+		burst := rapid.SampledFrom([]int{1, 10}).Draw(t, "burst")
+		for k, cost := range costs {
+			headers := amqp.Table{"qps-key": k, "qps-limit-api": fmt.Sprintf("100/s burst=%d cost=%d", burst, cost)}
+			if rapid.Bool().Draw(t, "another party") {
+				headers["qps-limit-roomy"] = "1e6/s burst=100 cost=1"
+			}
+			w.send(0, 600/cost, 0, headers)
+		}
+		w.run()
+		w.requireLimits()
+		require.Greater(t, w.share(limitID{"api", true}), 0.99)
+		tokens := map[string]float64{}
+		for _, d := range w.deliveries {
+			if spec := d.letters[0].spec; d.at < epoch.Add(time.Duration(len(costs))*5*time.Second) {
+				tokens[spec.Key] += spec.Shared[0].Cost
+			}
+		}
+		require.Len(t, tokens, len(costs))
+		for key, spent := range tokens {
+			require.InDelta(t, 500, spent, 65, "key %s of %v", key, tokens)
+		}
+	})
+}
+
+func TestAnUrgentMessageGoesNext(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		headers := amqp.Table{"qps-key": "k", "qps-max-priority": 5, "qps-delay": rapid.SampledFrom([]int{100, 30_000}).Draw(t, "delay")}
+		w.send(0, 70, 1, headers)
+		urgent := w.send(drawTime(t, "at", 6*time.Second)+time.Millisecond, 1, 200, headers)
+		w.run()
+		next := slices.IndexFunc(w.deliveries, func(d delivery) bool { return d.at >= urgent.joined })
+		require.Equal(t, urgent.id, w.deliveries[next].letters[0].id)
+	})
+}
+
+func TestLIFOIsExact(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		headers := amqp.Table{"qps-key": "k", "qps-order": "lifo", "qps-delay": rapid.SampledFrom([]int{150, 30_000}).Draw(t, "delay")}
+		for range rapid.IntRange(1, 5).Draw(t, "waves") {
+			w.send(drawTime(t, "at", 20*time.Second), rapid.IntRange(1, 50).Draw(t, "count"), 0, headers)
+		}
+		w.run()
+		w.requireNothingLost(false)
+		arrived := w.arrivals()
+		for _, older := range w.sent {
+			for _, newer := range w.sent[older.id+1:] {
+				require.False(t, newer.joined < arrived[older.id] && arrived[newer.id] > arrived[older.id], "%d went before %d", older.id, newer.id)
+			}
+		}
+	})
+}
+
+func TestBatchesFillOrTimeOut(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		size, timeout := rapid.IntRange(2, 30).Draw(t, "size"), drawTime(t, "timeout", time.Minute)
+		for range rapid.IntRange(1, 8).Draw(t, "waves") {
+			w.send(drawTime(t, "at", 2*time.Minute), rapid.IntRange(1, 9).Draw(t, "count"), 0,
+				amqp.Table{"qps-key": "k", "qps-delay": 0, "qps-batch-size": size, "qps-batch-timeout": timeout.String()})
+		}
+		w.run()
+		w.requireNothingLost(false)
+		w.requireOrder()
+		for _, d := range w.deliveries {
+			due := d.letters[0].joined.Add(timeout)
+			if len(d.letters) == size {
+				due = min(due, d.letters[size-1].joined)
+			}
+			require.LessOrEqual(t, len(d.letters), size)
+			require.GreaterOrEqual(t, d.at, due)
+			require.Less(t, d.at, due.Add(50*time.Millisecond))
+		}
+	})
+}
+
+func TestDelaysAreNeverEarlyAndHardlyLate(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		for range rapid.IntRange(1, 30).Draw(t, "messages") {
+			most := rapid.SampledFrom([]time.Duration{3 * time.Second, time.Minute, Year}).Draw(t, "scale")
+			w.send(drawTime(t, "at", time.Minute), 1, 0, amqp.Table{"x-delay": drawTime(t, "delay", most).Milliseconds()})
+		}
+		w.run()
+		w.requireNothingLost(false)
+		for id, at := range w.arrivals() {
+			require.Less(t, at.Sub(w.sent[id].sent)-w.sent[id].spec.Delay, 10*time.Millisecond)
+		}
+	})
+}
+
+func TestMaxReadyIsNeverPassed(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		most := rapid.IntRange(1, 20).Draw(t, "most")
+		for k := range rapid.IntRange(1, 5).Draw(t, "keys") {
+			w.send(drawTime(t, "at", 5*time.Second), 15, 0, amqp.Table{
+				"qps-key": k, "qps-delay": rapid.SampledFrom([]int{0, 300}).Draw(t, "delay"), "qps-max-ready": most,
+				"qps-delay-lock-key": rapid.SampledFrom([]string{"", "lock"}).Draw(t, "lock"), "qps-batch-size": rapid.IntRange(1, 4).Draw(t, "batch"),
+			})
+		}
+		for i := range 100 {
+			w.at(20*time.Second+time.Duration(i)*time.Second, func() { w.ready = 0 })
+		}
+		w.run()
+		w.requireNothingLost(false)
+		w.requireOrder()
+		require.LessOrEqual(t, w.mostReady, most)
+	})
+}

@@ -1,0 +1,307 @@
+package qps
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/require"
+)
+
+const epoch = Time(1_800_000_000 * time.Second)
+
+// letter is a message as the simulated world keeps it.
+type letter struct {
+	id      int
+	spec    Spec
+	bytes   int
+	ttl     time.Duration
+	sent    Time
+	joined  Time
+	expires Time
+	entered Time
+	// out is true while it is unacknowledged.
+	out   bool
+	taken Time
+	home  *[]*letter
+}
+
+func (l *letter) Bytes() int { return l.bytes }
+
+type delivery struct {
+	at      Time
+	letters []*letter
+}
+
+// world runs a scheduler in simulated time, doing what its effects ask after
+// random delays, and with timers that fire late.
+type world struct {
+	t      require.TestingT
+	random *rand.Rand
+	tuning Tuning
+	s      *Scheduler
+	now    Time
+	// lateness bounds how late a timer is, and latency how slow the broker is.
+	lateness, latency time.Duration
+	// refuses and stalledUntil make the destination misbehave.
+	refuses      func(*letter) bool
+	stalledUntil Time
+
+	// script outlives a crash; answers do not.
+	script, answers ranking[Time, func()]
+	serial          uint64
+	lastParked      Time
+	lastPublished   Time
+	fenced          []Park
+
+	ingress  []*letter
+	unread   int
+	queues   map[QueueID]*[]*letter
+	debts    []Debt
+	controls []Control
+	ready    int
+
+	sent       []*letter
+	deliveries []delivery
+	dropped    map[int]DropReason
+	declared   int
+	mostReady  int
+	mostBytes  int
+}
+
+func newWorld(t require.TestingT, seed uint64, tuning Tuning) *world {
+	return &world{
+		t: t, random: rand.New(rand.NewPCG(seed, 1)), tuning: tuning, s: New(tuning, epoch, epoch), now: epoch,
+		lateness: 2 * time.Millisecond, latency: time.Millisecond,
+		queues: map[QueueID]*[]*letter{}, dropped: map[int]DropReason{},
+	}
+}
+
+// cramped reaches every hand-over with a few messages.
+func cramped() Tuning {
+	return Tuning{MaxWait: 2 * time.Second, LongLine: 8, Crowd: 4, Throng: 12, SpillBytes: 40_000, IngressBytes: 80_000, PulledBytes: 200_000}
+}
+
+func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(w.random.Int64N(int64(d) + 1)) }
+
+func (w *world) schedule(on *ranking[Time, func()], at Time, f func()) {
+	w.serial++
+	on.put(&entry[Time, func()]{value: f, rank: at, serial: w.serial})
+}
+
+// at runs f that long after the epoch.
+func (w *world) at(d time.Duration, f func()) { w.schedule(&w.script, epoch.Add(d), f) }
+
+func (w *world) soon(f func()) { w.schedule(&w.answers, w.now.Add(w.upTo(w.latency)), f) }
+
+// send publishes count messages at a time, and returns the last.
+func (w *world) send(at time.Duration, count int, priority uint8, headers amqp.Table) (last *letter) {
+	spec, err := Read(headers, nil, priority, "work")
+	require.NoError(w.t, err)
+	for range count {
+		l := &letter{spec: spec, bytes: 1000, home: &w.ingress}
+		w.at(at, func() {
+			l.id, l.sent = len(w.sent), w.now
+			w.sent, w.ingress = append(w.sent, l), append(w.ingress, l)
+		})
+		last = l
+	}
+	return last
+}
+
+// crash replaces the owner as the service does: all that was unacknowledged is
+// requeued, and the new one waits for small debts to settle.
+func (w *world) crash() {
+	w.answers, w.fenced, w.unread = nil, nil, 0
+	w.now = w.now.Add(Settling)
+	w.s = New(w.tuning, w.now, w.now)
+	w.s.Restore(w.debts, w.controls)
+	for _, l := range w.ingress {
+		l.out = false
+	}
+	ids := slices.SortedFunc(maps.Keys(w.queues), func(a, b QueueID) int {
+		return slices.Compare(append([]rune(a.Name), rune(a.Kind), rune(a.Priority), rune(a.Index)), append([]rune(b.Name), rune(b.Kind), rune(b.Priority), rune(b.Index)))
+	})
+	for _, id := range ids {
+		for _, l := range *w.queues[id] {
+			l.out = false
+		}
+		w.s.Adopt(id, w.random.IntN(2*len(*w.queues[id])+1))
+	}
+}
+
+// run goes on until nothing is left to happen, and checks that nothing is left behind.
+func (w *world) run() {
+	for turns := 0; ; turns++ {
+		if turns > 500_000 {
+			require.Fail(w.t, "the scheduler spins")
+		}
+		next := w.s.Next()
+		if next > w.now {
+			next = next.Add(w.upTo(w.lateness))
+		}
+		for _, events := range []ranking[Time, func()]{w.script, w.answers} {
+			if len(events) > 0 {
+				next = min(next, events[0].rank)
+			}
+		}
+		if w.unread < len(w.ingress) && w.s.HasRoom() {
+			next = w.now
+		}
+		if next == Never {
+			break
+		}
+		w.now = max(w.now, next)
+		w.turn()
+	}
+	require.Empty(w.t, w.ingress, "left in ingress")
+	require.Empty(w.t, w.queues, "queues left")
+	s := w.s
+	require.Zero(w.t, len(s.keys)+len(s.limits)+len(s.parties)+len(s.queues)+len(s.gauges)+len(s.overflowed.keys)+s.ledger.count, "state left")
+	require.Equal(w.t, [4]int{}, [4]int{s.ingressBytes, s.pulledBytes, s.backBytes, s.soon})
+}
+
+func (w *world) turn() {
+	for _, events := range []*ranking[Time, func()]{&w.answers, &w.script} {
+		for len(*events) > 0 && (*events)[0].rank <= w.now {
+			e := (*events)[0]
+			events.remove(e)
+			w.s.SetTime(w.now)
+			e.value()
+		}
+	}
+	w.s.SetTime(w.now)
+	for ; w.unread < len(w.ingress) && w.s.HasRoom(); w.unread++ {
+		l := w.ingress[w.unread]
+		if l.joined = w.now.Add(l.spec.Delay); l.ttl > 0 {
+			l.expires = w.now.Add(l.ttl)
+		}
+		w.s.Arrive(w.hand(l))
+	}
+	w.carryOut(w.s.Advance())
+	w.mostBytes = max(w.mostBytes, w.s.ingressBytes+w.s.pulledBytes)
+}
+
+func (w *world) hand(l *letter) *Message {
+	l.out, l.taken = true, w.now
+	return &Message{Spec: l.spec, Parcel: l, Joined: l.joined, Expires: l.expires, Entered: l.entered}
+}
+
+func letterOf(m *Message) *letter {
+	l, _ := m.Parcel.(*letter)
+	return l
+}
+
+func (w *world) settle(m *Message, keep bool) {
+	l := letterOf(m)
+	require.True(w.t, l.out, "settled twice")
+	if w.stalledUntil == 0 {
+		require.LessOrEqual(w.t, w.now.Sub(l.taken), 30*time.Second, "unacknowledged for too long")
+	}
+	if l.out = false; !keep {
+		i := slices.Index(*l.home, l)
+		if *l.home = slices.Delete(*l.home, i, i+1); l.home == &w.ingress {
+			w.unread--
+		}
+	}
+	w.s.Settled(m)
+}
+
+func (w *world) carryOut(e *Effects) {
+	w.debts, w.controls = append(w.debts, e.Debts...), append(w.controls, e.Controls...)
+	for _, r := range e.Releases {
+		w.release(r)
+	}
+	for w.fenced = append(w.fenced, e.Parks...); len(w.fenced) > 0 && !w.fenced[0].Fenced(); w.fenced = w.fenced[1:] {
+		w.park(w.fenced[0])
+	}
+	for _, m := range e.Returns {
+		w.settle(m, true)
+	}
+	for _, d := range e.Drops {
+		w.dropped[letterOf(d.Message).id] = d.Why
+		w.settle(d.Message, false)
+	}
+	for _, pull := range e.Pulls {
+		w.soon(func() { w.pull(pull) })
+	}
+	for _, q := range e.Declares {
+		w.declared++
+		w.queues[q.ID] = &[]*letter{}
+		w.soon(func() { w.s.Declared(q) })
+	}
+	for _, q := range e.Deletes {
+		require.Empty(w.t, *w.queues[q.ID], "deleted with messages in it")
+		delete(w.queues, q.ID)
+		w.soon(func() { w.s.Deleted(q) })
+	}
+	for _, name := range e.Probes {
+		ready := w.ready
+		w.soon(func() { w.s.Probed(name, ready) })
+	}
+}
+
+func (w *world) release(r *Release) {
+	var taken []*letter
+	var refused []*Message
+	for _, m := range r.Messages {
+		if w.refuses != nil && w.refuses(letterOf(m)) {
+			refused = append(refused, m)
+		} else {
+			taken = append(taken, letterOf(m))
+		}
+	}
+	arrives := max(w.now, w.stalledUntil)
+	if len(taken) > 0 {
+		w.deliveries = append(w.deliveries, delivery{arrives, taken})
+		w.ready += len(taken)
+		w.mostReady = max(w.mostReady, w.ready)
+	}
+	w.lastPublished = max(w.lastPublished, arrives.Add(w.upTo(w.latency)))
+	w.schedule(&w.answers, w.lastPublished, func() {
+		for _, m := range r.Messages {
+			if !slices.Contains(refused, m) {
+				w.settle(m, false)
+			}
+		}
+		w.s.Confirmed(r, refused)
+	})
+}
+
+func (w *world) park(p Park) {
+	m := p.Message
+	w.lastParked = max(w.lastParked, w.now.Add(w.upTo(w.latency)))
+	w.schedule(&w.answers, w.lastParked, func() {
+		parked := *letterOf(m)
+		parked.out, parked.entered, parked.home = false, m.Entered, w.queues[p.To.ID]
+		require.NotNil(w.t, parked.home, "parked in a queue that does not exist")
+		*parked.home = append(*parked.home, &parked)
+	})
+	// A crash may come between the two.
+	w.schedule(&w.answers, w.lastParked.Add(w.latency/2), func() {
+		w.s.Parked(p.To)
+		w.settle(m, false)
+	})
+}
+
+func (w *world) pull(pull Pull) {
+	queue := w.queues[pull.From.ID]
+	var messages []*Message
+	left := 0
+	*queue = slices.DeleteFunc(*queue, func(l *letter) bool {
+		switch {
+		case l.out:
+		case pull.Discard:
+			w.dropped[l.id] = Purged
+			return true
+		case len(messages) < pull.Count:
+			messages = append(messages, w.hand(l))
+		default:
+			left++
+		}
+		return false
+	})
+	w.soon(func() { w.s.Pulled(pull.From, messages, left) })
+}
