@@ -99,7 +99,14 @@ func (o *owner) tendBacklogs(e *qps.Effects) {
 	for _, q := range e.Deletes {
 		name := o.backlog(q).name
 		delete(o.backlogs.known, q)
-		o.deleteDrained(name, o.quorum(), func() { o.scheduler.Deleted(q) })
+		o.deleteDrained(name, o.quorum(), func(deleted bool) {
+			if deleted {
+				o.scheduler.Deleted(q)
+			} else {
+				// It lingers, and is tried again.
+				o.scheduler.Declared(q)
+			}
+		})
 	}
 }
 
@@ -116,16 +123,20 @@ func (o *owner) declare(id qps.QueueID) error {
 
 var errNotEmpty = errors.New("it is not empty after all")
 
-// deleteDrained deletes a queue. If someone has put a message in it, the
-// session ends and the next one reads it.
-func (o *owner) deleteDrained(name string, quorum bool, then func()) {
-	o.hire(&o.backlogs.deleting, "deleting "+name, func() error {
-		deleted, err := o.prober.deleteIfEmpty(name, quorum)
-		if err == nil && !deleted {
+// deleteDrained deletes a queue that has no consumer. If someone has put a
+// message in it, the session ends and the next one reads it.
+func (o *owner) deleteDrained(name string, quorum bool, then func(deleted bool)) {
+	var deleted bool
+	o.hire(&o.backlogs.deleting, "deleting "+name, func() (err error) {
+		deleted, err = o.prober.deleteIfEmpty(name, quorum)
+		switch {
+		case errors.Is(err, errHeld):
+			return nil
+		case err == nil && !deleted:
 			return errNotEmpty
 		}
 		return err
-	}, then)
+	}, func() { then(deleted) })
 }
 
 // puller reads backlog queues on one channel, one pull at a time.

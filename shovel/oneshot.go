@@ -78,6 +78,9 @@ func Clean(ctx context.Context, cfg config.Config, log *slog.Logger) (int, error
 			if gone {
 				deleted.Add(1)
 			}
+			if errors.Is(err, errHeld) {
+				err = nil
+			}
 			return errors.Join(err, ctx.Err())
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -47,7 +48,7 @@ func (o *owner) drainOriginal(ingress *intake) error {
 	for _, queue := range queues {
 		// The one more is let go when the queue has been read to its end.
 		count := &tally{unacked: 1, batch: ackBatch}
-		count.emptied = func() { o.deleteDrained(queue, true, func() {}) }
+		count.emptied = func() { o.deleteOriginal(queue) }
 		for left := 1; left > 0; {
 			in, err := ingress.pick()
 			if err != nil {
@@ -75,4 +76,13 @@ func (o *owner) drainOriginal(ingress *intake) error {
 		})
 	}
 	return nil
+}
+
+// deleteOriginal tries again for as long as the queue has a consumer, as when our own acknowledgements are still on their way.
+func (o *owner) deleteOriginal(queue string) {
+	o.deleteDrained(queue, true, func(deleted bool) {
+		if !deleted {
+			time.AfterFunc(time.Second, func() { o.post(func() { o.deleteOriginal(queue) }) })
+		}
+	})
 }

@@ -1,6 +1,7 @@
 package shovel
 
 import (
+	"errors"
 	"sync"
 	"time"
 
@@ -85,6 +86,10 @@ func (p *prober) exists(name string) bool {
 	return true
 }
 
+// errHeld means that a queue has a consumer, whose messages no count shows. A quorum
+// queue leaves them with a cancelled consumer even when that consumer's node has died.
+var errHeld = errors.New("a consumer may still hold some of its messages")
+
 // deleteIfEmpty reports whether the queue is gone. The caller must hold the
 // lease, and have no message of the queue in flight. It uses the connection that
 // ownership depends on, so an owner that has been replaced cannot delete.
@@ -92,6 +97,9 @@ func (p *prober) deleteIfEmpty(name string, quorum bool) (bool, error) {
 	q, err := p.inspect(name)
 	if q.Messages > 0 {
 		return false, nil
+	}
+	if q.Consumers > 0 {
+		return false, errHeld
 	}
 	if err == nil {
 		err = p.with(func(ch *amqp.Channel) error {
