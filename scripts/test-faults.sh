@@ -10,16 +10,18 @@ unset RABBIT_CONN_STRING MANAGEMENT_CONN_STRING
 denied_by_4_3='deprecated_features.permit.transient_nonexcl_queues = false
 deprecated_features.permit.global_qos = false'
 
-# run TESTS SETTING...
-run() { env "${@:2}" go test -count=1 -timeout 20m -run "^$1" ./integration; }
+run() { go test -count=1 -timeout 20m ./integration "$@"; }
+
+# These tests do little but wait.
+contract() { run -run '^TestContract' -parallel 16; }
 
 suite() {
 	case $1 in
-	faults) run TestFault QPS_FAULTS=full ;;
-	3.10.8 | 3.13.7 | 4.2.5) run TestContract RABBITMQ_VERSION="$1" ;;
-	strict) run TestContract RABBITMQ_VERSION=4.2.5 BROKER_CONF="$denied_by_4_3" ;;
-	quorum) run TestContract QPS_QUEUE_TYPE=quorum ;;
-	restricted) run TestContract QPS_TEST_USER=restricted ;;
+	faults) QPS_FAULTS=full run -run '^TestFault' ;;
+	3.10.8 | 3.13.7 | 4.2.5) RABBITMQ_VERSION="$1" contract ;;
+	strict) RABBITMQ_VERSION=4.2.5 BROKER_CONF="$denied_by_4_3" contract ;;
+	quorum) QPS_QUEUE_TYPE=quorum contract ;;
+	restricted) QPS_TEST_USER=restricted contract ;;
 	*) echo "no such suite: $1" >&2 && return 1 ;;
 	esac
 }
