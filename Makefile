@@ -2,7 +2,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build test test-faults lint demo bench dist
+.PHONY: build test test-faults lint demo demo-live bench dist
 
 build:
 	$(BUILD) -o rabbit-qps .
@@ -18,8 +18,16 @@ lint:
 	golangci-lint run ./...
 	go vet ./...
 
+# make demo DEMO=topic runs another. The dashboard takes any free port, unless DEMO_LISTEN names one.
+DEMO ?= qps
+DEMO_LISTEN ?= 127.0.0.1:0
 demo: build
-	scripts/broker.sh run ./rabbit-qps demo qps
+	@echo "The throwaway broker's account, for the dashboard too, is guest with the password guest."
+	scripts/broker.sh run ./rabbit-qps demo $(DEMO) --listen $(DEMO_LISTEN)
+
+demo-live: build
+	@echo "The throwaway broker's account, for the dashboard too, is guest with the password guest."
+	scripts/broker.sh run ./rabbit-qps demo qps --live --listen $(DEMO_LISTEN)
 
 # make bench BENCH="-runs 3 -peer 'other-sidecar start' throughput"; BENCH=-h lists the rest.
 bench: build

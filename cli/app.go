@@ -39,6 +39,7 @@ func commands() []*cli.Command {
 		deadCommand(),
 		publishCommand(),
 		rulesCommand(),
+		demoCommand(),
 		healthCommand(),
 	}
 }
