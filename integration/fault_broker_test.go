@@ -30,6 +30,7 @@ func TestFaultBroker(t *testing.T) {
 		}
 		t.Run("memory alarm/"+queueType, func(t *testing.T) {
 			instances, tr := start(t)
+			tr.stalls = true
 			tr.suffer("memory alarm", func() {
 				node.Ctl("set_vm_memory_high_watermark", "0")
 				instances.owner.AwaitLog("has an alarm")
@@ -143,17 +144,16 @@ func nodeList(nodes ...rig.Endpoints) rig.Endpoints {
 func TestFaultCluster(t *testing.T) {
 	nodes := rig.NewBroker(t, rig.BrokerOptions{Nodes: 3}).Nodes
 	t.Parallel()
-	// The rig, and with it the leaders of all queues, is on the second node; the owner is on the first.
+	// The rig, and with it the leaders of all queues, is on the second node; the instances are on the first.
 	r := rig.On(t, nodes[1].Endpoints)
 	r.API("DELETE", queuePath(rig.Destination), nil, nil)
 	r.Queue(rig.Destination, amqp.Table{"x-queue-type": "quorum"})
 	r.MustRun("init")
 	first, second, third := nodes[0].In(r.Vhost), nodes[1].In(r.Vhost), nodes[2].In(r.Vhost)
 	r.Sidecar = rig.Endpoints{AMQP: nodeList(first, second, third).AMQP, Management: nodeList(second, third, first).Management}
-	owner := r.Start()
-	r.Sidecar.AMQP = nodeList(third, first, second).AMQP
-	r.Standby()
+	instances := startPair(r)
 	tr := newTrial(t, r, third, second, first)
+	tr.stalls = true
 	require.True(t, tr.quorum, "three nodes get quorum queues unasked")
 
 	for _, queue := range []string{"qps_ingress", "qps_owner", stateQueue, tr.queueOf(tr.queued)} {
@@ -164,20 +164,16 @@ func TestFaultCluster(t *testing.T) {
 	tr.suffer("kill -9 of the queues' leader", nodes[1].Kill)
 	nodes[1].Start()
 	awaitReplicas(t, r)
+	for _, node := range quickOrFull(nil, nodes) {
+		tr.suffer("a node's clean stop", node.Stop)
+		node.Start()
+		awaitReplicas(t, r)
+	}
 
-	if ownerView(t, r).Owner.PID == owner.PID() {
-		tr.suffer("kill -9 of the owner's node", nodes[0].Kill)
-	} else {
-		tr.suffer("kill -9 of the owner's node", nodes[2].Kill)
-	}
-	if fullFaults() {
-		nodes[slices.IndexFunc(nodes, func(n *rig.Node) bool { return !n.Running() })].Start()
-		for _, node := range nodes {
-			awaitReplicas(t, r)
-			tr.suffer("a node's clean stop", func() { node.Stop() })
-			node.Start()
-		}
-	}
+	// Last, because a later change of leader would free any message that this leaves with a dead consumer.
+	used := nodeUsedBy(instances.findOwner(t), nodes)
+	tr.suffer("kill -9 of the owner's node", used.Kill)
+	used.Start()
 	tr.audit()
 }
 
@@ -187,4 +183,14 @@ func awaitReplicas(t *testing.T, r *rig.Rig) {
 	rig.Await(t, rig.Patience, "a quorum to spare", func() bool {
 		return r.TryAPI("GET", "health/checks/node-is-quorum-critical", nil, nil) == nil
 	})
+}
+
+// nodeUsedBy is the node that an instance last said it was connected to.
+func nodeUsedBy(instance *rig.Process, nodes []*rig.Node) *rig.Node {
+	log := instance.Log()
+	line, _, _ := strings.Cut(log[strings.LastIndex(log, "standing by"):], "\n")
+	return nodes[slices.IndexFunc(nodes, func(node *rig.Node) bool {
+		u, err := url.Parse(node.AMQP)
+		return err == nil && strings.Contains(line, u.Host)
+	})]
 }

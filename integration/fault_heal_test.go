@@ -37,11 +37,8 @@ func awaitTopology(t *testing.T, r *rig.Rig) {
 func requireSideDoorsWork(t *testing.T, r *rig.Rig) {
 	t.Helper()
 	key := rig.UniqueName()
-	sendHold(r, key, time.Hour)
-	rig.Await(t, rig.Patience, "the hold", func() bool {
-		keys := ownerView(t, r, key).Keys
-		return len(keys) == 1 && !keys[0].HeldUntil.IsZero()
-	})
+	backOff(r, key, "1h")
+	awaitHeld(t, r, key)
 
 	missing, publisher := rig.UniqueName(), r.Publisher()
 	publisher.PublishTo(missing, amqp.Publishing{Headers: keyed(missing, 0)})

@@ -68,6 +68,7 @@ func TestFaultFreeze(t *testing.T) {
 		promised := shortenHeartbeat(r)
 		instances := startPair(r)
 		tr := newTrial(t, r)
+		tr.stalls = true
 		tr.suffer("a freeze that outlasts only the lease", func() {
 			instances.owner.Signal(syscall.SIGSTOP)
 			time.Sleep(1500 * time.Millisecond)

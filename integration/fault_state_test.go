@@ -93,20 +93,13 @@ func TestFaultStateIsSmall(t *testing.T) {
 	assert.LessOrEqual(t, size, 64*keys)
 }
 
-func sendHold(r *rig.Rig, key string, length time.Duration) {
-	worker := r.Publisher()
-	worker.Exchange, worker.RoutingKey = "qps_control", "hold"
-	worker.Text("", amqp.Table{"qps-key": key, "qps-hold": length.String()})
-	worker.Flush()
-}
-
 func TestFaultControlsOutliveFailoversAndEndOnTime(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	instances, source, sink := startPair(r), r.Source(), r.Sink()
 	const held, paused, heldWithNoOwner, overridden, resumed, length = 0, 1, 2, 3, 4, 12 * time.Second
 	began := rig.Now()
-	sendHold(r, rig.Key(held), length)
+	backOff(r, rig.Key(held), length.String())
 	r.MustRun("pause", rig.Key(paused), "--for", length.String())
 	r.MustRun("limit", rig.Key(overridden), "1/s")
 	r.MustRun("pause", rig.Key(resumed))
@@ -117,12 +110,13 @@ func TestFaultControlsOutliveFailoversAndEndOnTime(t *testing.T) {
 	instances.standby.Kill()
 	instances.owner.Kill()
 	source.SendEach(5, 5, delayMs(0))
-	sendHold(r, rig.Key(heldWithNoOwner), length-(rig.Now()-began))
+	heldAgain := backOff(r, rig.Key(heldWithNoOwner), "6s")
 	r.Start()
 
 	got := sink.Expect(source.Sent)
-	for _, key := range []int{held, paused, heldWithNoOwner} {
+	for _, key := range []int{held, paused} {
 		assert.Greater(t, got.OfKey(key)[0].At-began, length, "the wait of key %d", key)
 	}
+	assert.Greater(t, got.OfKey(heldWithNoOwner)[0].At-heldAgain, 6*time.Second)
 	got.OfKey(overridden).RequireLimit(t, rig.Every(time.Second))
 }

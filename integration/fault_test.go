@@ -45,6 +45,8 @@ type trial struct {
 	// hurried is when the limits were lifted.
 	hurried time.Duration
 	quorum  bool
+	// stalls is true if the faults can hold up a message that has been released.
+	stalls bool
 }
 
 type sharedBy struct {
@@ -162,6 +164,9 @@ func (tr *trial) audit() (duplicates int) {
 		limited := prompt.Where(func(a rig.Arrival) bool {
 			return a.At < tr.hurried && slices.ContainsFunc(limit.feeds, func(f *rig.Feed) bool { return f.Has(a) })
 		})
+		if tr.stalls {
+			tr.backdate(limited, limit.Limit)
+		}
 		assert.NotEmpty(tr.t, limited, "arrivals under %s", name)
 		assert.Zero(tr.t, limited.Excess(limit.Limit, rig.Jitter), "messages over the limit of %s, %+v, in the worst span", name, limit.Limit)
 	}
@@ -172,6 +177,17 @@ func (tr *trial) audit() (duplicates int) {
 	assert.Zero(tr.t, tr.r.Ready(rig.DeadQueue), "dead letters")
 	tr.report(got)
 	return got.Audit(0).Duplicates
+}
+
+// backdate allows for the one burst that a stall may hold up: a limit's first arrival
+// after each fault is dated to when, within the fault, it could first have been released.
+func (tr *trial) backdate(arrivals rig.Arrivals, limit rig.Limit) {
+	for _, f := range tr.faults {
+		if i := slices.IndexFunc(arrivals, func(a rig.Arrival) bool { return a.At > f.began }); i > 0 {
+			due := arrivals[i-1].At + time.Duration(float64(time.Second)/limit.Rate)
+			arrivals[i].At = min(arrivals[i].At, max(due, f.began))
+		}
+	}
 }
 
 // metAFault reports whether a message was on its way during a fault, and so may have been in the owner's memory.
