@@ -17,10 +17,10 @@ import (
 // statisticsWait allows for a busy broker, which by default reports every five seconds.
 const statisticsWait = 8 * time.Second
 
-// queueFigures are the management API's, and some seconds old.
+// queueFigures are the management API's, and some seconds old. Its count of
+// messages is left out: that is gathered apart, and may be newer than these.
 type queueFigures struct {
 	Node       string `json:"node"`
-	Messages   int    `json:"messages"`
 	Bytes      uint64 `json:"message_bytes"`
 	BytesInRAM uint64 `json:"message_bytes_ram"`
 	Memory     uint64 `json:"memory"`
@@ -28,12 +28,12 @@ type queueFigures struct {
 
 // inspectQueue shows how little of the act's backlog is in the broker's memory.
 func inspectQueue(r *run, t *take) {
-	name := t.branches[0].queue
+	name, size := t.branches[0].queue, uint64(t.messages[0].size)
 	var q queueFigures
 	for {
 		// A failure leaves the figures empty, which is reported below.
 		_ = r.get(&q, "queues", r.cfg.Vhost(), r.name(name))
-		if q.Messages == len(t.letters) || time.Since(t.began) > statisticsWait || !sleep(r.ctx, 200*time.Millisecond) {
+		if q.Bytes >= size*uint64(len(t.letters)) || time.Since(t.began) > statisticsWait || !sleep(r.ctx, 200*time.Millisecond) {
 			break
 		}
 	}
@@ -41,9 +41,9 @@ func inspectQueue(r *run, t *take) {
 		return
 	}
 	rows := []string{"The queue\tthe broker has not reported on it; its statistics are slow or turned off"}
-	if q.Messages > 0 {
+	if q.Bytes > 0 {
 		rows = []string{
-			fmt.Sprintf("In the queue\t%s, %s", counted(q.Messages, "message"), humanize.IBytes(q.Bytes)),
+			fmt.Sprintf("In the queue\t%s, %s", counted(int(q.Bytes/size), "message"), humanize.IBytes(q.Bytes)),
 			"Of that, in memory\t" + humanize.IBytes(q.BytesInRAM),
 			"The queue's own memory\t" + humanize.IBytes(q.Memory),
 		}

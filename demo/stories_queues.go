@@ -144,7 +144,7 @@ var lazyDemo = Demo{
 	acts: []act{{
 		title: "Plain RabbitMQ",
 		intro: `5,000 persistent messages of 8 KiB arrive while the worker is away.
-The broker takes about five seconds to report on the queue.`,
+The broker reports on itself every five seconds, so its figures may take a moment.`,
 		branches:    []branch{{queue: "archive"}},
 		workersLate: true,
 		messages:    []message{{text: "scan", count: 5000, size: 8 << 10, queue: "archive", reaches: to("archive")}},

@@ -121,6 +121,7 @@ func TestContractDemoLazy(t *testing.T) {
 	} else {
 		assert.Contains(t, out, version+", x-queue-mode=lazy does nothing")
 	}
+	assert.Regexp(t, `In the queue +[1-9][\d,]* messages, [1-9]|has not reported`, out)
 	assert.Contains(t, out, "The whole broker's memory")
 	requireUntouched(t, alone, beforeAlone)
 
