@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/signal"
 	"runtime/debug"
+	"syscall"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/sync/errgroup"
@@ -33,6 +35,8 @@ func start(c *cli.Context) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memoryLimit)
 	}
+	// It reloads the rules, and must not end an instance that has none.
+	signal.Ignore(syscall.SIGHUP)
 	service := shovel.New(cfg, log)
 	if cfg.Listen == "" {
 		return service.Run(c.Context)

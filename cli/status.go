@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -121,6 +123,9 @@ func writeSummary(out *bytes.Buffer, view admin.Status, now time.Time) {
 		commas(totals.Delayed), commas(totals.Unread), commas(totals.Dead))
 	fmt.Fprintf(out, "So far   %s received, %s released, %s expired, %s purged\n",
 		commas(int(totals.Received)), commas(int(totals.Released)), commas(int(totals.Expired)), commas(int(totals.Purged)))
+	for _, rule := range slices.Sorted(maps.Keys(totals.RuleMatches)) {
+		fmt.Fprintf(out, "Rule     %s: %s matched\n", admin.Text(rule).Shown(), commas(int(totals.RuleMatches[rule])))
+	}
 	if len(view.Namespaces) > 0 {
 		names := make([]string, len(view.Namespaces))
 		for i, name := range view.Namespaces {

@@ -106,7 +106,7 @@ func (n Names) Commands(instance string) string { return n.prefix + "commands_" 
 var (
 	unprefixed = namesAfter("")
 	// Any name after key_ may be one of the original's queues.
-	madeQueue = regexp.MustCompile(`(?s)^(key_.+|commands_.+|delay_\d+|overflow_(lock|shared)_.*_[0-9a-f]{32}_p\d+)$`)
+	madeQueue = regexp.MustCompile(`(?s)^(key_.+|commands_.+|dead_lock|delay_\d+|overflow_(lock|shared)_.*_[0-9a-f]{32}_p\d+)$`)
 )
 
 // OwnQueue reports whether a queue belongs to rabbit-qps, in any namespace, or to the original.

@@ -15,7 +15,12 @@ type bid struct {
 }
 
 func (b *bid) begin(head *Message) {
-	if b.head != head {
+	switch old := b.head; {
+	case old == head:
+	case old != nil && old.Joined == head.Joined && old.Priority == head.Priority && head.mayFollow(old):
+		// The same batch has left memory or come back, and costs what it did.
+		b.head = head
+	default:
 		*b = bid{head, head.Own, head.Shared}
 	}
 }

@@ -124,9 +124,20 @@ func (s *Scheduler) Override(name string, pace Pace) {
 	}
 }
 
-// Purge discards a key's backlog, and counts it. It is over when Purging is false.
-func (s *Scheduler) Purge(name string) int {
-	purged := s.diverted(name)
+// Purge discards a key's backlog, or a limit's overflow, and counts it. It is
+// over when Purging is false.
+func (s *Scheduler) Purge(name string) (purged int) {
+	for _, o := range s.overflowsOf(name) {
+		purged += o.queue.stored
+		o.queue.purging = o.queue.stored > 0
+		s.wake(&o.task)
+	}
+	for hash, d := range s.divertedLines(name) {
+		if !d.to.queue.purging {
+			purged += d.count
+		}
+		delete(s.overflowed.keys, hash)
+	}
 	if s.overflowed.count > 0 {
 		s.steer(name, func(c *Control) { c.PurgedAt = s.now })
 	}
@@ -147,6 +158,9 @@ func (s *Scheduler) Purge(name string) int {
 
 // Purging reports whether any of a key's queues has yet to be emptied.
 func (s *Scheduler) Purging(name string) bool {
+	if slices.ContainsFunc(s.overflowsOf(name), func(o *overflow) bool { return o.queue.purging }) {
+		return true
+	}
 	k := s.keys[name]
 	return k != nil && slices.ContainsFunc(k.lines, func(l *line) bool {
 		return slices.ContainsFunc(l.queues, func(q *Queue) bool { return q.purging })

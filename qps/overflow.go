@@ -2,6 +2,8 @@ package qps
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -40,6 +42,32 @@ type diverted struct {
 	count int
 }
 
+func (d *overflowed) forget(o *overflow) {
+	maps.DeleteFunc(d.keys, func(_ uint64, line diverted) bool { return line.to == o })
+}
+
+// overflowsOf lists the overflows of the lock and the shared limit that have a name.
+func (s *Scheduler) overflowsOf(name string) (overflows []*overflow) {
+	for _, id := range limitsNamed(name) {
+		if l := s.limits[id]; l != nil {
+			overflows = append(overflows, l.overflows...)
+		}
+	}
+	return overflows
+}
+
+// divertedLines yields a key's lines in overflows, as far as this owner put them there.
+func (s *Scheduler) divertedLines(key string) iter.Seq2[uint64, diverted] {
+	return func(yield func(uint64, diverted) bool) {
+		for priority := 0; priority < RetryPriority && s.overflowed.count > 0; priority++ {
+			hash := lineHash(key, priority)
+			if d, ok := s.overflowed.keys[hash]; ok && !yield(hash, d) {
+				return
+			}
+		}
+	}
+}
+
 func lineHash(key string, priority int) uint64 { return xxhash.Sum64String(key) + uint64(priority) }
 
 func (s *Scheduler) newOverflow(l *limit, q *Queue) *overflow {
@@ -64,15 +92,17 @@ func (o *overflow) holds() bool { return o.queue.stored+len(o.queue.loaded) > 0 
 // crowdedLimit is the limit in whose overflow a line should wait, if any.
 func (s *Scheduler) crowdedLimit(l *line) *limit {
 	p := l.key.party
-	if p == nil || l.lifo || len(l.queues) > 0 || len(l.back) >= shortLine {
+	if p == nil || l.lifo || l.priority == RetryPriority || len(l.queues) > 0 || len(l.back) >= shortLine {
 		return nil
 	}
 	crowded := p.waitsAt
 	if crowded.waiting < s.tuning.Throng && (!l.spilling || crowded.waiting < s.tuning.Crowd) {
 		return nil
 	}
-	// What has come out of an overflow is older than what is still in one.
-	if o := crowded.overflow(l.priority); o != nil && o.holds() || !l.back[0].names(crowded.id) || s.overflowFor(l.back[0]) != nil {
+	// What has come out of an overflow is older than what is still in one, and
+	// would only be read again.
+	first := l.back[0]
+	if first.from != nil && first.from.ID.Kind != DelayRung || !first.names(crowded.id) || s.overflowFor(first) != nil {
 		return nil
 	}
 	return crowded
@@ -200,6 +230,10 @@ func (o *overflow) step(s *Scheduler) Time {
 		o.close(s)
 		return Never
 	}
+	if q.purging {
+		s.pull(q, 1, 0, false)
+		return Never
+	}
 	most := int(min(admitSpan/max(s.need(o.limit, o.limit.stated).price(), 1), maxAdmitted)) + 1
 	if o.limit.stated.Name == "" {
 		// The limit's pace is not known until a message is read.
@@ -219,6 +253,11 @@ func (o *overflow) step(s *Scheduler) Time {
 func (o *overflow) admit(s *Scheduler) {
 	keys := len(s.keys)
 	for _, m := range o.queue.loaded {
+		if m.Joined <= s.controls.of(limitID{name: m.Key}).PurgedAt {
+			s.drop(m, Purged)
+			continue
+		}
+		s.join(m)
 		hash := lineHash(m.Key, m.Priority)
 		if d, known := s.overflowed.keys[hash]; known && m.Entered >= s.started {
 			if d.count--; d.count == 0 {
@@ -226,11 +265,6 @@ func (o *overflow) admit(s *Scheduler) {
 			} else {
 				s.overflowed.keys[hash] = d
 			}
-		}
-		if m.Joined <= s.controls.of(limitID{name: m.Key}).PurgedAt {
-			s.drop(m, Purged)
-		} else {
-			s.join(m)
 		}
 	}
 	o.queue.loaded = nil
@@ -243,12 +277,7 @@ func (o *overflow) close(s *Scheduler) {
 	o.ended = true
 	o.limit.overflows = slices.DeleteFunc(o.limit.overflows, func(other *overflow) bool { return other == o })
 	s.letGo(o.limit)
-	// Counts are left over if the queue was purged.
-	for hash, d := range s.overflowed.keys {
-		if d.to == o {
-			delete(s.overflowed.keys, hash)
-		}
-	}
+	s.overflowed.forget(o)
 	if s.overflowed.count--; s.overflowed.count == 0 {
 		s.overflowed.keys = map[uint64]diverted{}
 	}

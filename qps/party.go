@@ -20,8 +20,9 @@ type party struct {
 	turn float64
 	// ticketed is true while the seats are ranked for the next release.
 	ticketed bool
-	// waitsAt is the limit that last stopped it.
+	// waitsAt is the limit that last stopped it, and due the soonest that all allow it.
 	waitsAt *limit
+	due     Time
 }
 
 // seat is a party's standing at one of its limits, for one release.
@@ -115,8 +116,7 @@ func (s *Scheduler) joinParty(k *key) {
 		s.wake(&p.task)
 	}
 	if !k.called {
-		k.due = s.now.Add(time.Duration(min(float64(len(p.keys))*float64(price), longestDebt)))
-		k.due = max(k.due, s.controls.of(p.waitsAt.id).resumes())
+		k.due = max(s.now, p.due).Add(time.Duration(min(float64(len(p.keys)-1)*float64(price), longestDebt)))
 	}
 }
 
@@ -223,12 +223,14 @@ func (s *Scheduler) contend(p *party, needs []need) Time {
 	}
 	var stop *seat
 	until, staying := s.now, false
+	p.due = s.now
 	for i := range p.seats {
 		t := &p.seats[i]
 		t.patience = max(t.patience, needs[i].affordable().Sub(s.now))
 		at := needs[i].readyAt(s.now)
+		p.due = max(p.due, at)
 		if t.behind() {
-			at = Never
+			at, p.due = Never, max(p.due, t.limit.seats[0].value.due)
 		}
 		switch {
 		case at <= s.now && t.ranked():

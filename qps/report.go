@@ -1,6 +1,7 @@
 package qps
 
 import (
+	"slices"
 	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/batching"
@@ -24,7 +25,8 @@ const (
 // Report describes one name: a key, a lock or a shared limit.
 type Report struct {
 	Control
-	Waiting int
+	// Overflowed are those of Waiting that are in an overflow queue.
+	Waiting, Overflowed int
 	// Pace is the one in force, and Source "header", "rule" or "override".
 	Pace        Pace
 	Source      string
@@ -33,7 +35,7 @@ type Report struct {
 	WaitsOnName string
 	// Oldest is when the longest-waiting message known joined; 0 if none is.
 	Oldest Time
-	// Drained is an estimate.
+	// Drained is an estimate; Never if there is none.
 	Drained Time
 }
 
@@ -96,16 +98,6 @@ func (q *Queue) oldest() Time {
 	return Never
 }
 
-// diverted counts a key's messages in overflows, as far as this owner put them there.
-func (s *Scheduler) diverted(name string) (n int) {
-	if s.overflowed.count > 0 {
-		for priority := range RetryPriority {
-			n += s.overflowed.keys[lineHash(name, priority)].count
-		}
-	}
-	return n
-}
-
 // Totals counts all that waits.
 func (s *Scheduler) Totals() Totals {
 	t := Totals{InDebt: s.ledger.count, Delayed: s.soon, Queues: len(s.queues), Bytes: s.ingressBytes + s.pulledBytes, Oldest: Never}
@@ -160,19 +152,27 @@ func (s *Scheduler) Backlogs() map[string]int {
 
 // Report describes a name, whether or not anything waits under it.
 func (s *Scheduler) Report(name string) Report {
-	r := Report{Control: s.controls.of(limitID{name: name}), Waiting: s.diverted(name), Oldest: Never, Drained: s.now}
+	r := Report{Control: s.controls.of(limitID{name: name}), Oldest: Never, Drained: s.now}
 	r.Name = name
-	var work float64
 	for _, id := range limitsNamed(name) {
-		l := s.limits[id]
-		if l == nil || l.parties+len(l.overflows) == 0 {
-			continue
+		if l := s.limits[id]; l != nil && l.parties > 0 {
+			r.Pace, r.Source = l.stated.Pace, "header"
 		}
-		r.Pace, r.Source = l.stated.Pace, "header"
-		for _, o := range l.overflows {
-			r.Waiting, r.Oldest = r.Waiting+o.queue.stored, min(r.Oldest, o.queue.oldest())
-			r.WaitsOn, r.WaitsOnName = l.wait(), name
-			work += float64(o.queue.stored) * float64(s.need(l, l.stated).price())
+	}
+	var work float64
+	// A key's place in an overflow is not known, so all of it counts as ahead.
+	addOverflow := func(o *overflow, waiting int) {
+		l := o.limit
+		r.Waiting, r.Overflowed, r.Oldest = r.Waiting+waiting, r.Overflowed+waiting, min(r.Oldest, o.queue.oldest())
+		r.WaitsOn, r.WaitsOnName, r.Drained = l.wait(), l.id.name, max(r.Drained, l.fullAt, s.controls.of(l.id).resumes())
+		work += float64(o.queue.stored) * float64(s.need(l, l.stated).price())
+	}
+	for _, o := range s.overflowsOf(name) {
+		addOverflow(o, o.queue.stored)
+	}
+	for _, d := range s.divertedLines(name) {
+		if !slices.Contains(s.overflowsOf(name), d.to) {
+			addOverflow(d.to, d.count)
 		}
 	}
 	if k := s.keys[name]; k != nil {
@@ -180,6 +180,9 @@ func (s *Scheduler) Report(name string) Report {
 	}
 	if r.Override.Interval > 0 {
 		r.Pace, r.Source = r.Override, "override"
+	}
+	if r.Pace.Interval == 0 {
+		r.Source = ""
 	}
 	if r.Waiting > 0 {
 		r.Drained = max(r.Drained, r.resumes()).Add(time.Duration(min(work, longestDebt)))
@@ -204,7 +207,7 @@ func (s *Scheduler) reportKey(k *key, r *Report) (work float64) {
 	if waiting == 0 {
 		return 0
 	}
-	r.WaitsOn, r.WaitsOnName, r.Drained = k.waitsOn, "", max(k.due, s.now)
+	r.WaitsOn, r.WaitsOnName, r.Drained = k.waitsOn, "", max(k.due, r.Drained)
 	head := k.bid.head
 	if head == nil {
 		return 0
@@ -213,9 +216,9 @@ func (s *Scheduler) reportKey(k *key, r *Report) (work float64) {
 		r.Source = "rule"
 	}
 	if k.party != nil {
-		r.WaitsOn, r.WaitsOnName = k.party.waitsAt.wait(), k.party.waitsAt.id.name
+		r.WaitsOn, r.WaitsOnName, r.Drained = k.party.waitsAt.wait(), k.party.waitsAt.id.name, max(r.Drained, k.party.due)
 	} else if k.waitsOn == WaitsOnDestination {
-		r.WaitsOnName = head.Counted
+		r.WaitsOnName, r.Drained = head.Counted, Never
 	}
 	return float64((waiting-1)/head.batchPolicy().Size) * float64(s.gap(k))
 }

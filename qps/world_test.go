@@ -1,6 +1,7 @@
 package qps
 
 import (
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -135,8 +136,8 @@ func (w *world) crash() {
 // run goes on until nothing is left to happen, and checks that nothing is left behind.
 func (w *world) run() {
 	for turns := 0; ; turns++ {
-		if turns > 500_000 {
-			require.Fail(w.t, "the scheduler spins")
+		if turns > 10_000+200*len(w.sent) {
+			require.Fail(w.t, "the scheduler spins", w.describe())
 		}
 		next := w.s.Next()
 		if next > w.now {
@@ -196,9 +197,11 @@ func letterOf(m *Message) *letter {
 
 func (w *world) settle(m *Message, keep bool) {
 	l := letterOf(m)
-	require.True(w.t, l.out, "settled twice")
-	if w.stalledUntil == 0 {
-		require.LessOrEqual(w.t, w.now.Sub(l.taken), 30*time.Second, "unacknowledged for too long")
+	if !l.out {
+		require.Fail(w.t, "settled twice")
+	}
+	if w.now.Sub(l.taken) > 30*time.Second {
+		require.Fail(w.t, "unacknowledged for too long")
 	}
 	if l.out = false; !keep {
 		i := slices.Index(*l.home, l)
@@ -304,4 +307,13 @@ func (w *world) pull(pull Pull) {
 		return false
 	})
 	w.soon(func() { w.s.Pulled(pull.From, messages, left) })
+}
+
+// describe says what the scheduler is busy with.
+func (w *world) describe() string {
+	text := fmt.Sprintf("at %v, with %d answers to come and %d delivered", w.now.Sub(epoch), len(w.answers), len(w.deliveries))
+	for _, timer := range w.s.timers[:min(3, len(w.s.timers))] {
+		text += fmt.Sprintf("; %T in %v", timer.value.owner, timer.rank.Sub(w.now))
+	}
+	return text
 }

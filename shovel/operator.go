@@ -3,6 +3,7 @@ package shovel
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -151,6 +152,10 @@ func (o *owner) peek(request admin.Request, answer func(admin.Reply)) {
 			return false
 		}
 		var reply admin.Reply
+		if r := o.scheduler.Report(string(request.Key)); len(messages) == 0 && r.Overflowed > 0 {
+			reply.Error = fmt.Sprintf("its %d messages are in the overflow queue of %s %s, where they cannot be shown",
+				r.Overflowed, r.WaitsOn, admin.Text(r.WaitsOnName).Shown())
+		}
 		for _, m := range messages {
 			p := parcelOf(m)
 			reply.Messages = append(reply.Messages, o.describeMessage(m.Key, p.destinations()[0], p.content, m.Joined))

@@ -65,9 +65,6 @@ func takeOwnership(stop context.Context, c *session, l *lease) (*owner, error) {
 	if err := o.displaceOriginal(ctx); err != nil {
 		return nil, err
 	}
-	if err := o.refreshDirectory(ctx); err != nil {
-		return nil, err
-	}
 
 	tuning := qps.DefaultTuning()
 	tuning.Quorum = c.quorum()

@@ -97,7 +97,8 @@ func (r *reader) read(d *amqp.Delivery, e envelope) *parcel {
 	p, headerBytes := r.wrap(d)
 	p.set, p.routes = e.set, e.routes
 	if live := r.o.rules.Load(); live != nil && e.unruled {
-		outcome := live.Current().Apply(d, r.o.clock.wall(), r.o.directory.Load())
+		set := live.Current()
+		outcome := set.Apply(d, r.o.clock.wall(), r.o.directoryFor(set))
 		p.set, p.routes, p.fault = outcome.Set, outcome.Routes, outcome.Reject
 	}
 	var err error

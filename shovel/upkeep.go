@@ -1,7 +1,6 @@
 package shovel
 
 import (
-	"context"
 	"sync/atomic"
 	"time"
 
@@ -44,13 +43,10 @@ func (o *owner) startUpkeep() {
 	}
 	o.tasks.Go(func() {
 		retry := newRetry(o.log)
-		// The short wait is for new rules, which may need a first listing.
-		for listed := time.Now(); sleep(o.ctx, pingEvery); {
-			if o.directory.Load() != nil && time.Since(listed) < directoryEvery {
-				continue
-			}
-			listed = time.Now()
-			if err := o.refreshDirectory(o.ctx); err != nil {
+		for sleep(o.ctx, directoryEvery) {
+			if !o.rules.Load().Current().NeedsDirectory() {
+				o.directory.Store(nil)
+			} else if err := o.refreshDirectory(); err != nil {
 				retry.after(o.ctx, "cannot list destinations for the rules; the last listing stays", err)
 			}
 		}
@@ -88,13 +84,22 @@ func (o *owner) heal() error {
 	return nil
 }
 
-// refreshDirectory lists the names that rules choose from, if they do.
-func (o *owner) refreshDirectory(ctx context.Context) error {
-	if live := o.rules.Load(); live == nil || !live.Current().NeedsDirectory() {
-		o.directory.Store(nil)
-		return nil
+// directoryFor waits for a first listing, if the rules choose from one.
+func (o *owner) directoryFor(set *rules.Set) *rules.Directory {
+	directory := o.directory.Load()
+	if directory != nil || !set.NeedsDirectory() {
+		return directory
 	}
-	queues, exchanges, err := o.api.Directory(ctx)
+	for retry := newRetry(o.log); directory == nil; directory = o.directory.Load() {
+		if err := o.refreshDirectory(); err != nil && !retry.after(o.ctx, "waiting for the management API to list destinations for the rules", err) {
+			break
+		}
+	}
+	return directory
+}
+
+func (o *owner) refreshDirectory() error {
+	queues, exchanges, err := o.api.Directory(o.ctx)
 	if err == nil {
 		o.directory.Store(rules.NewDirectory(queues, exchanges))
 	}
