@@ -85,7 +85,9 @@ func cramped() Tuning {
 	return Tuning{MaxWait: 2 * time.Second, LongLine: 8, Crowd: 4, Throng: 12, SpillBytes: 40_000, IngressBytes: 80_000, PulledBytes: 200_000}
 }
 
-func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(w.random.Int64N(int64(d) + 1)) }
+func (w *world) upTo(d time.Duration) time.Duration {
+	return time.Duration(w.random.Int64N(int64(d) + 1))
+}
 
 func (w *world) schedule(on *ranking[Time, func()], at Time, f func()) {
 	w.serial++

@@ -1,0 +1,47 @@
+package shovel
+
+import (
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rabbit-qps/rabbit-qps/qps"
+)
+
+// format1 is a message as releases have parked it. It must open in every later one.
+func format1() amqp.Table {
+	return amqp.Table{"qps-key": "k", "qps-parked": amqp.Table{
+		"v": int8(1), "to": "work", "exchange": "x", "at": int64(10), "expires": int64(20), "entered": int64(30), "n": int64(40),
+		"key": "k", "unruled": true, "expiration": "5000", "priority": int16(200), "cc": []any{"audit"},
+		"set": amqp.Table{"qps-rate": "1/s"}, "routes": []any{"", "a", "y", "b"},
+	}}
+}
+
+func TestFormat1OpensAndIsWhatIsWritten(t *testing.T) {
+	d := &amqp.Delivery{Headers: format1(), RoutingKey: "qps_key_k"}
+	e, err := unseal(d)
+	require.NoError(t, err)
+	require.Equal(t, envelope{
+		to: qps.Route{Exchange: "x", RoutingKey: "work"}, at: 10, expires: 20, entered: 30, serial: 40, key: "k", unruled: true,
+		set: map[string]string{"qps-rate": "1/s"}, routes: []qps.Route{{RoutingKey: "a"}, {Exchange: "y", RoutingKey: "b"}},
+	}, e)
+	require.Equal(t, &amqp.Delivery{Headers: amqp.Table{"qps-key": "k", "CC": []any{"audit"}}, RoutingKey: "work", Expiration: "5000", Priority: 200}, d)
+	require.Equal(t, amqp.Publishing{Headers: format1()}, e.seal(amqp.Publishing{Headers: d.Headers, Expiration: d.Expiration, Priority: d.Priority}))
+}
+
+func TestAMessageWithoutAnEnvelopeIsRefused(t *testing.T) {
+	_, err := unseal(&amqp.Delivery{Headers: amqp.Table{"qps-parked": "yes"}})
+	require.ErrorContains(t, err, "without a qps-parked header")
+}
+
+func TestShrinkCutsOnlyWhatItMust(t *testing.T) {
+	headers := format1()
+	headers["large"], headers["nested"] = make([]byte, 5000), amqp.Table{"inner": make([]byte, 9000)}
+	require.Empty(t, shrink(headers, 20_000))
+	require.Contains(t, shrink(headers, 4000), "2 of its headers")
+	bytes, _ := measure(headers)
+	require.Equal(t, 4000, bytes)
+	delete(headers, "large")
+	require.Equal(t, format1(), headers)
+}
