@@ -89,9 +89,14 @@ func TestContractLIFOLosesNothingInACrash(t *testing.T) {
 	sidecar.Kill()
 	r.Start()
 
+	got := sink.Settle(n, rig.Patience)
+	require.Zero(t, got.Audit(n).Missing)
+	if onQuorumQueues() {
+		return
+	}
 	// A crash may repeat a few. The first copy of each is still in its place.
 	seen := map[int]bool{}
-	requireNewestFirst(t, sink.Settle(n, rig.Patience).Where(func(a rig.Arrival) (first bool) {
+	requireNewestFirst(t, got.Where(func(a rig.Arrival) (first bool) {
 		first, seen[a.Seq] = !seen[a.Seq], true
 		return first
 	}), n)
