@@ -32,6 +32,7 @@ var kindNames = []string{
 	qps.LockOverflow:   "lock-overflow",
 	qps.SharedOverflow: "shared-overflow",
 	qps.DelayRung:      "delay",
+	qps.Anteroom:       "anteroom",
 }
 
 // DeclareBacklog makes the queue Names.Backlog(id), if it is not there.

@@ -73,6 +73,8 @@ func (n Names) Backlog(id qps.QueueID) string {
 	switch id.Kind {
 	case qps.DelayRung:
 		return fmt.Sprintf("%sdelay_%d", n.prefix, id.Index)
+	case qps.Anteroom:
+		return n.prefix + "anteroom"
 	case qps.LockOverflow:
 		return n.prefix + "overflow_lock_" + label(id)
 	case qps.SharedOverflow:
@@ -106,7 +108,7 @@ func (n Names) Commands(instance string) string { return n.prefix + "commands_" 
 var (
 	unprefixed = namesAfter("")
 	// Any name after key_ may be one of the original's queues.
-	madeQueue = regexp.MustCompile(`(?s)^(key_.+|commands_.+|dead_lock|delay_\d+|overflow_(lock|shared)_.*_[0-9a-f]{32}_p\d+)$`)
+	madeQueue = regexp.MustCompile(`(?s)^(key_.+|commands_.+|dead_lock|anteroom|delay_\d+|overflow_(lock|shared)_.*_[0-9a-f]{32}_p\d+)$`)
 )
 
 // OwnQueue reports whether a queue belongs to rabbit-qps, in any namespace, or to the original.

@@ -21,6 +21,7 @@ func TestStoredFormat(t *testing.T) {
 		"qps_overflow_lock_" + abc + "_p0":                     {Kind: qps.LockOverflow, Name: "abc"},
 		"qps_overflow_shared_" + abc + "_p0":                   {Kind: qps.SharedOverflow, Name: "abc"},
 		"qps_key_A.b_--c-_0e341422ee5c6547f9002c5cab748008_p0": {Name: "A.b_\xff\nc/"},
+		"qps_anteroom":                                         {Kind: qps.Anteroom},
 		"qps_delay_3":                                          {Kind: qps.DelayRung, Index: 3},
 	} {
 		require.Equal(t, want, NewNames("").Backlog(id))

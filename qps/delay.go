@@ -89,6 +89,8 @@ func (r *rung) step(s *Scheduler) Time {
 	case q.next != nil && r.leaves(q.next).Add(rungLead/5) > s.now:
 		// Waking a little late lets one pull serve many.
 		return r.leaves(q.next).Add(rungLead / 5)
+	case s.ingressBytes > s.tuning.IngressBytes+pullBytes:
+		return s.now.Add(stallRetry)
 	default:
 		s.pull(q, max(r.stride, 16), pullBytes, false)
 	}

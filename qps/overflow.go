@@ -22,6 +22,7 @@ const (
 // holds anything, all new messages of its priority under that limit go there.
 type overflow struct {
 	task
+	// limit is nil for the anteroom.
 	limit *limit
 	queue *Queue
 	// opening is true until the lines that wait in memory have moved in.
@@ -99,13 +100,17 @@ func (s *Scheduler) crowdedLimit(l *line) *limit {
 	if crowded.waiting < s.tuning.Throng && (!l.spilling || crowded.waiting < s.tuning.Crowd) {
 		return nil
 	}
-	// What has come out of an overflow is older than what is still in one, and
-	// would only be read again.
-	first := l.back[0]
-	if first.from != nil && first.from.ID.Kind != DelayRung || !first.names(crowded.id) || s.overflowFor(first) != nil {
+	if !l.back[0].names(crowded.id) || !s.mayOverflow(l) {
 		return nil
 	}
 	return crowded
+}
+
+// mayOverflow is false for what has come out of an overflow: that is older than
+// what is still in it, and would only be read again.
+func (s *Scheduler) mayOverflow(l *line) bool {
+	first := l.back[0]
+	return (first.from == nil || first.from.ID.Kind == DelayRung) && s.overflowFor(first) == nil
 }
 
 func (s *Scheduler) openOverflow(crowded *limit, l *line) {
@@ -227,6 +232,8 @@ func (o *overflow) step(s *Scheduler) Time {
 		o.open(s)
 	}
 	if s.detachIfDrained(q) {
+		o.limit.overflows = slices.DeleteFunc(o.limit.overflows, func(other *overflow) bool { return other == o })
+		s.letGo(o.limit)
 		o.close(s)
 		return Never
 	}
@@ -242,7 +249,7 @@ func (o *overflow) step(s *Scheduler) Time {
 	if q.stored == 0 || o.limit.newcomers > most/2 || o.limit.waiting > maxAdmitted {
 		return Never
 	}
-	if s.backBytes > s.tuning.SpillBytes {
+	if !s.HasRoom() {
 		return s.now.Add(stallRetry)
 	}
 	s.pull(q, max(most-o.limit.newcomers, o.stride), pullBytes, false)
@@ -275,8 +282,6 @@ func (o *overflow) admit(s *Scheduler) {
 
 func (o *overflow) close(s *Scheduler) {
 	o.ended = true
-	o.limit.overflows = slices.DeleteFunc(o.limit.overflows, func(other *overflow) bool { return other == o })
-	s.letGo(o.limit)
 	s.overflowed.forget(o)
 	if s.overflowed.count--; s.overflowed.count == 0 {
 		s.overflowed.keys = map[uint64]diverted{}

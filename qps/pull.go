@@ -103,9 +103,12 @@ func (s *Scheduler) Pulled(q *Queue, messages []*Message, left int) {
 		case q.purging:
 			s.drop(m, Purged)
 		default:
+			if q.ID.Priority == RetryPriority {
+				m.Priority = RetryPriority
+			}
 			if q.ID.Kind != DelayRung {
-				// A paid message is known by its queue, and another host's clock may be ahead.
-				m.Priority, m.Joined = q.ID.Priority, min(m.Joined, s.now)
+				// Another host's clock may be ahead.
+				m.Joined = min(m.Joined, s.now)
 			}
 			q.frontJoined = m.Joined
 			q.loaded = append(q.loaded, m)

@@ -56,9 +56,15 @@ func (s *Scheduler) queue(id QueueID) *Queue {
 	q := s.queues[id]
 	if q == nil {
 		q = s.newQueue(id)
-		s.effects.Declares = append(s.effects.Declares, q)
+		s.declare(q)
 	}
 	return q
+}
+
+func (s *Scheduler) declare(q *Queue) {
+	q.state = declaring
+	s.declaring++
+	s.effects.Declares = append(s.effects.Declares, q)
 }
 
 func (s *Scheduler) queueChanged(q *Queue) {
@@ -72,14 +78,14 @@ func (s *Scheduler) queueChanged(q *Queue) {
 // Declared reports that a queue exists.
 func (s *Scheduler) Declared(q *Queue) {
 	q.state, q.idleSince = ready, s.now
+	s.declaring--
 	s.queueChanged(q)
 }
 
 // Deleted reports that a queue is gone.
 func (s *Scheduler) Deleted(q *Queue) {
 	if q.user != nil {
-		q.state = declaring
-		s.effects.Declares = append(s.effects.Declares, q)
+		s.declare(q)
 		return
 	}
 	q.ended = true

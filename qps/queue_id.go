@@ -14,6 +14,8 @@ const (
 	SharedOverflow
 	// DelayRung holds messages whose x-delay has not passed.
 	DelayRung
+	// Anteroom holds the messages of lines whose queues are not made yet.
+	Anteroom
 )
 
 // RetryPriority is the line of messages that a destination refused. They have
@@ -24,13 +26,17 @@ const RetryPriority = 256
 // new owner knows what each one holds without reading it.
 type QueueID struct {
 	Kind QueueKind
-	// Name is the key, lock or shared limit: any bytes. A DelayRung has none.
+	// Name is the key, lock or shared limit: any bytes. A DelayRung and the Anteroom have none.
 	Name string
 	// Priority is 0 to RetryPriority.
 	Priority int
 	// Index numbers a stack's segments from the bottom, and rungs from the shortest.
 	Index int
 }
+
+// ofLine is true for a queue that is part of a line. Messages from the others
+// have yet to join theirs, like those from ingress.
+func (id QueueID) ofLine() bool { return id.Kind == LineQueue || id.Kind == StackQueue }
 
 // Route is one destination: a queue, if Exchange is empty.
 type Route struct {

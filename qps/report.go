@@ -115,6 +115,9 @@ func (s *Scheduler) Totals() Totals {
 			t.Waiting, t.Oldest = t.Waiting+o.queue.stored, min(t.Oldest, o.queue.oldest())
 		}
 	}
+	if a := s.anteroom; a != nil {
+		t.Waiting += a.queue.stored
+	}
 	for i := range s.rungs {
 		t.Delayed += len(s.rungs[i].back)
 		if q := s.rungs[i].queue; q != nil {
@@ -164,6 +167,9 @@ func (s *Scheduler) Report(name string) Report {
 	addOverflow := func(o *overflow, waiting int) {
 		l := o.limit
 		r.Waiting, r.Overflowed, r.Oldest = r.Waiting+waiting, r.Overflowed+waiting, min(r.Oldest, o.queue.oldest())
+		if r.WaitsOn = WaitsOnBroker; l == nil {
+			return
+		}
 		r.WaitsOn, r.WaitsOnName, r.Drained = l.wait(), l.id.name, max(r.Drained, l.fullAt, s.controls.of(l.id).resumes())
 		work += float64(o.queue.stored) * float64(s.need(l, l.stated).price())
 	}
@@ -220,7 +226,7 @@ func (s *Scheduler) reportKey(k *key, r *Report) (work float64) {
 	} else if k.waitsOn == WaitsOnDestination {
 		r.WaitsOnName, r.Drained = head.Counted, Never
 	}
-	return float64((waiting-1)/head.batchPolicy().Size) * float64(s.gap(k))
+	return s.work(k, waiting) - s.work(k, 1)
 }
 
 // Peek lists a key's next messages. If they are not whole, they are being

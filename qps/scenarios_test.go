@@ -192,3 +192,32 @@ func TestLargeBodiesStayWithinTheBudget(t *testing.T) {
 	w.requireOrder()
 	require.Less(t, w.mostBytes, 112<<20)
 }
+
+func TestQuietKeysFlowWhileManyQueuesAreMade(t *testing.T) {
+	for _, crashAt := range []time.Duration{time.Hour, 3 * sec} {
+		w := newWorld(t, 1, DefaultTuning())
+		w.declareTime = 10 * ms
+		const keys = 2000
+		for i := range 12 * keys {
+			w.send(time.Duration(i)*ms/5, 1, 0, amqp.Table{"qps-key": i % keys, "qps-delay": "20s"}).bytes = 7000
+		}
+		for i := range 300 {
+			w.send(time.Duration(i)*100*ms, 1, 0, amqp.Table{"qps-key": "quiet", "qps-delay": 0})
+		}
+		w.at(crashAt, w.crash)
+		w.run()
+		w.requireNothingLost(true)
+		w.requireOrder()
+		w.requireLimits()
+		if crashAt < time.Hour {
+			continue
+		}
+		require.Equal(t, keys+1, w.declared)
+		for i, at := range w.times("quiet") {
+			require.Less(t, at-time.Duration(i)*100*ms, 100*ms)
+		}
+		for key := range keys {
+			require.Less(t, w.times(fmt.Sprint(key))[11], 223*sec)
+		}
+	}
+}

@@ -18,7 +18,7 @@ type Tuning struct {
 	Crowd, Throng int
 	// SpillBytes of waiting messages make the longest lines spill.
 	SpillBytes int
-	// IngressBytes and PulledBytes bound unsettled messages by their source.
+	// PulledBytes bounds unsettled messages from lines' queues, and IngressBytes all others.
 	IngressBytes, PulledBytes int
 	// Quorum queues put returned messages behind those returned earlier.
 	Quorum bool
@@ -51,6 +51,9 @@ type Scheduler struct {
 	overflowed overflowed
 	pulls      pullQueue
 	relief     relief
+	anteroom   *anteroom
+	// declaring counts queues that have been asked for and not yet made.
+	declaring int
 
 	// ingressBytes and pulledBytes count from arrival until Settled; the second
 	// includes pulls under way. backBytes counts what has never left memory.
@@ -113,24 +116,26 @@ func (s *Scheduler) Arrive(m *Message) {
 
 func (s *Scheduler) take(m *Message, from *Queue) {
 	m.from, m.taken, m.serial, m.bytes, m.waiting = from, s.now, s.nextSerial(), m.Parcel.Bytes(), true
-	if from == nil {
-		s.ingressBytes += m.bytes
-		return
+	*s.budget(m) += m.bytes
+	if from != nil {
+		from.out++
 	}
-	s.pulledBytes += m.bytes
-	from.out++
+}
+
+func (s *Scheduler) budget(m *Message) *int {
+	if m.from != nil && m.from.ID.ofLine() {
+		return &s.pulledBytes
+	}
+	return &s.ingressBytes
 }
 
 // Settled reports that a message has been acknowledged or returned.
 func (s *Scheduler) Settled(m *Message) {
-	q := m.from
-	if q == nil {
-		s.ingressBytes -= m.bytes
-		return
-	}
-	s.pulledBytes -= m.bytes
-	if q.out--; q.out == 0 {
-		s.queueChanged(q)
+	*s.budget(m) -= m.bytes
+	if q := m.from; q != nil {
+		if q.out--; q.out == 0 {
+			s.queueChanged(q)
+		}
 	}
 }
 
@@ -153,6 +158,8 @@ func (s *Scheduler) Adopt(id QueueID, messages int) {
 		}
 	case LockOverflow, SharedOverflow:
 		s.newOverflow(s.limit(limitID{id.Name, id.Kind == SharedOverflow}), q)
+	case Anteroom:
+		s.newAnteroom(q).inherited = true
 	case DelayRung:
 		s.rungs[min(id.Index, rungCount-1)].attach(q)
 	}

@@ -40,6 +40,7 @@ func drawRate(t *rapid.T, name string) (rate string, burst int) {
 
 // drawTraffic sends messages that use every feature, in any mixture.
 func drawTraffic(t *rapid.T, w *world) {
+	w.declareTime = rapid.SampledFrom([]time.Duration{0, 200 * time.Millisecond}).Draw(t, "declare time")
 	type pace struct {
 		rate  string
 		burst int

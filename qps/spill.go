@@ -17,7 +17,11 @@ const (
 // returns when it will have waited too long.
 func (s *Scheduler) spill(l *line) Time {
 	for len(l.back) > 0 {
-		aged := l.back[0].taken.Add(s.tuning.MaxWait)
+		first := l.back[0]
+		aged := first.taken.Add(s.tuning.MaxWait)
+		if first.from != nil && first.from.ID.Kind == Anteroom {
+			aged = first.taken.Add(anteroomWait)
+		}
 		l.spilling = l.spilling || aged <= s.now || s.farBehind(l)
 		if crowded := s.crowdedLimit(l); crowded != nil {
 			s.openOverflow(crowded, l)
@@ -48,15 +52,16 @@ func (s *Scheduler) farBehind(l *line) bool {
 		}
 		long, span = 0, span/10
 	}
-	if waiting < long {
-		return false
+	return waiting >= long && s.work(l.key, waiting) > float64(span)
+}
+
+// work is about how many nanoseconds a key needs to release so many messages.
+func (s *Scheduler) work(k *key, messages int) float64 {
+	work := float64(max(k.due.Sub(s.now), 0))
+	if k.bid.head != nil {
+		work += float64((messages-1)/k.bid.head.batchPolicy().Size) * float64(s.gap(k))
 	}
-	k := l.key
-	if k.bid.head == nil || k.due == Never {
-		return k.due == Never
-	}
-	releases := float64(waiting / k.bid.head.batchPolicy().Size)
-	return float64(k.due.Sub(s.now))+releases*float64(s.gap(k)) > float64(span)
+	return work
 }
 
 // spillTarget is the queue that takes the line's next parked message.
@@ -115,6 +120,7 @@ func (*relief) step(s *Scheduler) Time {
 	if s.backBytes <= s.tuning.SpillBytes {
 		return Never
 	}
+	s.openAnteroom()
 	excess := s.backBytes - s.tuning.SpillBytes*3/4
 	var lines []*line
 	for _, k := range s.keys {

@@ -46,6 +46,9 @@ type world struct {
 	now    Time
 	// lateness bounds how late a timer is, and latency how slow the broker is.
 	lateness, latency time.Duration
+	// declareTime, if set, is how long each key's queue takes to make, one at a time.
+	declareTime  time.Duration
+	lastDeclared Time
 	// refuses and stalledUntil make the destination misbehave.
 	refuses      func(*letter) bool
 	stalledUntil Time
@@ -150,7 +153,7 @@ func (w *world) run() {
 				next = min(next, events[0].rank)
 			}
 		}
-		if w.unread < len(w.ingress) && w.s.HasRoom() {
+		if w.mayRead() {
 			next = w.now
 		}
 		if next == Never {
@@ -162,9 +165,11 @@ func (w *world) run() {
 	require.Empty(w.t, w.ingress, "left in ingress")
 	require.Empty(w.t, w.queues, "queues left")
 	s := w.s
-	require.Zero(w.t, len(s.keys)+len(s.limits)+len(s.parties)+len(s.queues)+len(s.gauges)+len(s.overflowed.keys)+s.ledger.count, "state left")
+	require.Zero(w.t, len(s.keys)+len(s.limits)+len(s.parties)+len(s.queues)+len(s.gauges)+len(s.overflowed.keys)+s.overflowed.count+s.declaring+s.ledger.count, "state left")
 	require.Equal(w.t, [4]int{}, [4]int{s.ingressBytes, s.pulledBytes, s.backBytes, s.soon})
 }
+
+func (w *world) mayRead() bool { return w.unread < len(w.ingress) && w.s.HasRoom() && w.s.MayArrive() }
 
 func (w *world) turn() {
 	for _, events := range []*ranking[Time, func()]{&w.answers, &w.script} {
@@ -176,7 +181,7 @@ func (w *world) turn() {
 		}
 	}
 	w.s.SetTime(w.now)
-	for ; w.unread < len(w.ingress) && w.s.HasRoom(); w.unread++ {
+	for ; w.mayRead(); w.unread++ {
 		l := w.ingress[w.unread]
 		if l.joined = w.now.Add(l.spec.Delay); l.ttl > 0 {
 			l.expires = w.now.Add(l.ttl)
@@ -235,7 +240,12 @@ func (w *world) carryOut(e *Effects) {
 	for _, q := range e.Declares {
 		w.declared++
 		w.queues[q.ID] = &[]*letter{}
-		w.soon(func() { w.s.Declared(q) })
+		at := w.now.Add(w.upTo(w.latency))
+		if q.ID.Kind == LineQueue && w.declareTime > 0 {
+			w.lastDeclared = max(w.lastDeclared, w.now).Add(w.declareTime)
+			at = w.lastDeclared
+		}
+		w.schedule(&w.answers, at, func() { w.s.Declared(q) })
 	}
 	for _, q := range e.Deletes {
 		require.Empty(w.t, *w.queues[q.ID], "deleted with messages in it")

@@ -21,8 +21,8 @@ type backlogs struct {
 	known   map[*qps.Queue]*backlog
 	pullers []*puller
 	made    int
-	// declaring and deleting bound how many of each are under way.
-	declaring, deleting crew
+
+	declaring, declaringFirst, deleting crew
 }
 
 type backlog struct {
@@ -69,7 +69,7 @@ func (o *owner) startBacklogs() {
 	o.backlogs = backlogs{
 		known:     map[*qps.Queue]*backlog{},
 		pullers:   make([]*puller, max(1, min(qps.MaxPulls, int(o.consume.Config.ChannelMax)/8))),
-		declaring: crew{free: declarers}, deleting: crew{free: deleters},
+		declaring: crew{free: declarers}, declaringFirst: crew{free: declarers}, deleting: crew{free: deleters},
 	}
 }
 
@@ -94,7 +94,12 @@ func (o *owner) tendBacklogs(e *qps.Effects) {
 		b.pulled = true
 	}
 	for _, q := range e.Declares {
-		o.hire(&o.backlogs.declaring, "declaring a queue", func() error { return o.declare(q.ID) }, func() { o.scheduler.Declared(q) })
+		declarers := &o.backlogs.declaring
+		if q.ID.Kind != qps.LineQueue {
+			// There are few of these, and much waits for each.
+			declarers = &o.backlogs.declaringFirst
+		}
+		o.hire(declarers, "declaring a queue", func() error { return o.declare(q.ID) }, func() { o.scheduler.Declared(q) })
 	}
 	for _, q := range e.Deletes {
 		name := o.backlog(q).name

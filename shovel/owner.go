@@ -103,7 +103,7 @@ func (o *owner) run(stop context.Context) error {
 	defer timer.Stop()
 	for {
 		arrivals := o.arrivals.ready
-		if !o.mayRelease() {
+		if !o.mayRelease() || !o.scheduler.MayArrive() {
 			arrivals = nil
 		}
 		select {
@@ -142,7 +142,10 @@ func (o *owner) advance() qps.Time {
 		o.takeovers.Add(1)
 		o.log.Info("releasing", "queues", len(o.listing.Backlogs))
 	}
-	arrivals := o.arrivals.take()
+	var arrivals []*parcel
+	if o.scheduler.MayArrive() {
+		arrivals = o.arrivals.take()
+	}
 	for _, p := range arrivals {
 		o.arrive(p)
 	}
