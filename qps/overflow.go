@@ -241,6 +241,10 @@ func (o *overflow) step(s *Scheduler) Time {
 		s.pull(q, 1, 0, false)
 		return Never
 	}
+	if resumes := s.controls.of(o.limit.id).resumes(); resumes > s.now.Add(admitSpan) {
+		// Keys that were let out now would wait long enough to need a queue each.
+		return min(resumes.Add(-admitSpan), s.now.Add(time.Hour))
+	}
 	most := int(min(admitSpan/max(s.need(o.limit, o.limit.stated).price(), 1), maxAdmitted)) + 1
 	if o.limit.stated.Name == "" {
 		// The limit's pace is not known until a message is read.

@@ -182,6 +182,18 @@ func TestManyKeysBehindOneLimitShareOneQueue(t *testing.T) {
 	}
 }
 
+func TestManyKeysBehindAHeldLimitShareOneQueue(t *testing.T) {
+	w := newWorld(t, 1, DefaultTuning())
+	w.at(0, func() { w.s.Hold("account", epoch.Add(time.Minute)) })
+	for i := range 600 {
+		w.send(ms, 1, 0, amqp.Table{"qps-key": i, "qps-limit-account": "200/s"})
+	}
+	w.run()
+	w.requireNothingLost(false)
+	require.Equal(t, 1, w.declared)
+	require.Less(t, w.times("599")[0], 63*sec+100*ms)
+}
+
 func TestLargeBodiesStayWithinTheBudget(t *testing.T) {
 	w := newWorld(t, 1, DefaultTuning())
 	for i := range 2000 {
