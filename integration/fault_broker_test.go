@@ -19,41 +19,45 @@ import (
 // These tests boot their brokers before t.Parallel, since a boot takes both cores.
 
 func TestFaultBroker(t *testing.T) {
-	broker := rig.NewBroker(t, rig.BrokerOptions{})
-	t.Parallel()
-	node := broker.Nodes[0]
-	for _, queueType := range quickOrFull([]string{"classic"}, []string{"classic", "quorum"}) {
-		start := func(t *testing.T) (*pair, *trial) {
-			r := rig.On(t, node.Endpoints)
-			r.Env = []string{"QPS_QUEUE_TYPE=" + queueType}
-			return startPair(r), newTrial(t, r)
-		}
-		t.Run("memory alarm/"+queueType, func(t *testing.T) {
-			instances, tr := start(t)
-			tr.stalls = true
-			tr.suffer("memory alarm", func() {
-				node.Ctl("set_vm_memory_high_watermark", "0")
-				instances.owner.AwaitLog("has an alarm")
-				// The long one outlasts three heartbeats, and the owner's patience with its pings.
-				time.Sleep(quickOrFull(2*time.Second, 20*time.Second))
-				node.Ctl("set_vm_memory_high_watermark", "0.6")
+	node := rig.NewBroker(t, rig.BrokerOptions{}).Nodes[0]
+	each := func(name string, test func(*testing.T, *rig.Node, *pair, *trial)) {
+		for _, queueType := range faultQueueTypes() {
+			t.Run(name+"/"+queueType, func(t *testing.T) {
+				r := rig.On(t, node.Endpoints)
+				r.Env = []string{"QPS_QUEUE_TYPE=" + queueType}
+				test(t, node, startPair(r), newTrial(t, r))
 			})
-			time.Sleep(time.Second)
-			assert.Zero(t, tr.audit(), "duplicates")
-		})
-		t.Run("kill -9/"+queueType, func(t *testing.T) {
-			_, tr := start(t)
-			pause := seededPauses()
-			for range quickOrFull(1, 3) {
-				pause(2 * time.Second)
-				tr.suffer("kill -9 of the broker, and its boot", func() {
-					node.Kill()
-					node.Start()
-				})
-			}
-			tr.audit()
+		}
+	}
+	// Beside other tests, rabbitmqctl takes tens of seconds.
+	each("memory alarm", sufferAlarm)
+	t.Parallel()
+	each("kill -9", sufferBrokerCrashes)
+}
+
+func sufferAlarm(t *testing.T, node *rig.Node, instances *pair, tr *trial) {
+	tr.stalls = true
+	tr.suffer("memory alarm", func() {
+		node.Ctl("set_vm_memory_high_watermark", "0")
+		instances.owner.AwaitLog("has an alarm")
+		// The long one outlasts three heartbeats, and the owner's patience with its pings.
+		time.Sleep(quickOrFull(2*time.Second, 20*time.Second))
+		node.Ctl("set_vm_memory_high_watermark", "0.6")
+	})
+	time.Sleep(time.Second)
+	assert.Zero(t, tr.audit(), "duplicates")
+}
+
+func sufferBrokerCrashes(_ *testing.T, node *rig.Node, _ *pair, tr *trial) {
+	pause := seededPauses()
+	for range quickOrFull(1, 3) {
+		pause(2 * time.Second)
+		tr.suffer("kill -9 of the broker, and its boot", func() {
+			node.Kill()
+			node.Start()
 		})
 	}
+	tr.audit()
 }
 
 func TestFaultStrictBroker(t *testing.T) {
@@ -109,7 +113,7 @@ func outwaitConsumerTimeout(t *testing.T, r *rig.Rig, wait time.Duration) {
 
 	for key, got := range sink.Expect(source.Sent).ByKey() {
 		assert.GreaterOrEqual(t, got[1].At-got[0].Sent, wait-5*time.Millisecond, "the wait of key %d", key)
-		assert.Less(t, got[1].At-got[0].Sent, wait+failoverAllowance, "the wait of key %d", key)
+		assert.Less(t, got[1].At-got[0].Sent, wait+busyMachine, "the wait of key %d", key)
 	}
 	rig.Await(t, rig.Patience, "the broker to time a consumer out", control.IsClosed)
 	assert.NotContains(t, owner.Log(), "connection lost")

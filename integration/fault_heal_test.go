@@ -96,7 +96,7 @@ func TestFaultHealsWithNothingLost(t *testing.T) {
 // These deletions destroy messages. All that is published afterwards must arrive.
 func TestFaultHealsAfterMessagesAreDestroyed(t *testing.T) {
 	t.Parallel()
-	onBothQueueTypes(t, func(t *testing.T, r *rig.Rig) {
+	onQueueTypes(t, func(t *testing.T, r *rig.Rig) {
 		r.Start()
 		tr := newTrial(t, r)
 		for _, path := range []func(string) string{contentsPath, queuePath} {

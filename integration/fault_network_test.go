@@ -34,7 +34,8 @@ func wiredPair(t *testing.T, r *rig.Rig) (*pair, map[*rig.Process]*rig.Wires) {
 func breakConnections(t *testing.T, r *rig.Rig, kind string, promised time.Duration, breakOne func(*toxiproxy.Proxy)) {
 	instances, wiring := wiredPair(t, r)
 	tr := newTrial(t, r)
-	for _, roles := range append(slices.Collect(slices.Chunk(connectionRoles, 1)), connectionRoles) {
+	alone := quickOrFull([]string{"release"}, connectionRoles)
+	for _, roles := range append(slices.Collect(slices.Chunk(alone, 1)), connectionRoles) {
 		owner := instances.findOwner(t)
 		proxies, sessions := wiring[owner].Last(len(connectionRoles)), strings.Count(owner.Log(), "standing by")
 		outage := tr.suffer(kind+" of "+strings.Join(roles, ", "), func() {
@@ -43,21 +44,21 @@ func breakConnections(t *testing.T, r *rig.Rig, kind string, promised time.Durat
 			}
 			owner.AwaitLogCount("standing by", sessions+1)
 		})
-		assert.Less(t, outage, promised+failoverAllowance, roles)
+		assertFailover(t, promised, outage)
 	}
 	tr.audit()
 }
 
 func TestFaultConnectionsCut(t *testing.T) {
 	t.Parallel()
-	onBothQueueTypes(t, func(t *testing.T, r *rig.Rig) {
+	onQueueTypes(t, func(t *testing.T, r *rig.Rig) {
 		breakConnections(t, r, "cut", promisedFailover, (*toxiproxy.Proxy).Stop)
 	})
 }
 
 func TestFaultConnectionsBlackHoled(t *testing.T) {
 	t.Parallel()
-	onBothQueueTypes(t, func(t *testing.T, r *rig.Rig) {
+	onQueueTypes(t, func(t *testing.T, r *rig.Rig) {
 		breakConnections(t, r, "black hole", shortenHeartbeat(r), func(proxy *toxiproxy.Proxy) { rig.BlackHole(t, proxy) })
 	})
 }

@@ -52,7 +52,7 @@ func handOver(t *testing.T, r *rig.Rig, keys int, delay time.Duration) {
 
 func TestFaultOverflowOfKeysThatHaveWaited(t *testing.T) {
 	t.Parallel()
-	onBothQueueTypes(t, func(t *testing.T, r *rig.Rig) { handOver(t, r, 600, 40*time.Millisecond) })
+	onQueueTypes(t, func(t *testing.T, r *rig.Rig) { handOver(t, r, 600, 40*time.Millisecond) })
 }
 
 func TestFaultOverflowOfAFlood(t *testing.T) {

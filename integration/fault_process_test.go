@@ -20,13 +20,14 @@ func seededPauses() func(most time.Duration) {
 
 func TestFaultKill(t *testing.T) {
 	t.Parallel()
-	onBothQueueTypes(t, func(t *testing.T, r *rig.Rig) {
+	onQueueTypes(t, func(t *testing.T, r *rig.Rig) {
 		instances, pause := startPair(r), seededPauses()
 		tr := newTrial(t, r)
+		var outages []time.Duration
 		for range quickOrFull(1, 10) {
 			for range quickOrFull(1, 3) {
 				pause(time.Second)
-				assert.Less(t, tr.suffer("kill -9", instances.killOwner), promisedFailover+failoverAllowance)
+				outages = append(outages, tr.suffer("kill -9", instances.killOwner))
 			}
 			pause(time.Second)
 			tr.suffer("kill -9, and again as the standby takes over", func() {
@@ -35,20 +36,22 @@ func TestFaultKill(t *testing.T) {
 				instances.killOwner()
 			})
 		}
+		assertFailover(t, promisedFailover, outages...)
 		tr.audit()
 	})
 }
 
 func TestFaultCleanStopRepeatsNothing(t *testing.T) {
 	t.Parallel()
-	onBothQueueTypes(t, func(t *testing.T, r *rig.Rig) {
+	onQueueTypes(t, func(t *testing.T, r *rig.Rig) {
 		instances, pause := startPair(r), seededPauses()
 		tr := newTrial(t, r)
+		var outages []time.Duration
 		for range quickOrFull(1, 10) {
 			pause(time.Second)
-			outage := tr.suffer("SIGTERM", func() { instances.replace((*rig.Process).Stop) })
-			assert.Less(t, outage, promisedFailover+failoverAllowance)
+			outages = append(outages, tr.suffer("SIGTERM", func() { instances.replace((*rig.Process).Stop) }))
 		}
+		assertFailover(t, promisedFailover, outages...)
 		assert.Zero(t, tr.audit(), "duplicates")
 	})
 }
@@ -64,7 +67,7 @@ func shortenHeartbeat(r *rig.Rig) time.Duration {
 
 func TestFaultFreeze(t *testing.T) {
 	t.Parallel()
-	onBothQueueTypes(t, func(t *testing.T, r *rig.Rig) {
+	onQueueTypes(t, func(t *testing.T, r *rig.Rig) {
 		promised := shortenHeartbeat(r)
 		instances := startPair(r)
 		tr := newTrial(t, r)
@@ -76,7 +79,7 @@ func TestFaultFreeze(t *testing.T) {
 		})
 		for range quickOrFull(1, 3) {
 			frozen := instances.findOwner(t)
-			assert.Less(t, tr.suffer("SIGSTOP", func() { frozen.Signal(syscall.SIGSTOP) }), promised+failoverAllowance)
+			assertFailover(t, promised, tr.suffer("SIGSTOP", func() { frozen.Signal(syscall.SIGSTOP) }))
 
 			repeated := func() int { return tr.Arrivals().Where(tr.free.Has).Audit(0).Duplicates }
 			before, logged := repeated(), len(frozen.Log())

@@ -16,7 +16,7 @@ const stateQueue = "qps_state"
 
 func TestFaultCrashLoopEarnsNothing(t *testing.T) {
 	t.Parallel()
-	onBothQueueTypes(t, func(t *testing.T, r *rig.Rig) {
+	onQueueTypes(t, func(t *testing.T, r *rig.Rig) {
 		owner, pause := r.Start(), seededPauses()
 		source, sink := r.Source(), r.Sink()
 		limits := []amqp.Table{
