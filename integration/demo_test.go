@@ -19,6 +19,8 @@ import (
 // lightDemos are all but lazy, which loads the machine.
 var lightDemos = []string{"qps", "direct", "topic", "fanout", "headers", "priority", "delayed"}
 
+var demosExclusiveQueue = regexp.MustCompile(`qps\.demo-\w+_commands_`)
+
 // inventory names the vhost's queues, exchanges and bindings.
 func inventory(r *rig.Rig) (names []string) {
 	for _, kind := range []string{"queues", "exchanges", "bindings"} {
@@ -37,6 +39,10 @@ func requireUntouched(t *testing.T, r *rig.Rig, before []string) {
 	t.Helper()
 	r.AwaitQueues(keyQueues, 0)
 	r.AwaitQueues(delayQueues, 0)
+	// The broker deletes a sidecar's exclusive queue a moment after its connection has closed.
+	rig.Await(t, rig.Patience, "exclusive queues to go", func() bool {
+		return !slices.ContainsFunc(inventory(r), demosExclusiveQueue.MatchString)
+	})
 	require.Equal(t, before, inventory(r))
 }
 
