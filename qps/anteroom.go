@@ -74,7 +74,7 @@ func (a *anteroom) step(s *Scheduler) Time {
 		// The other half is for ingress.
 		return s.now.Add(stallRetry)
 	default:
-		s.pull(q, s.tuning.LongLine, pullBytes, false)
+		s.pull(q, s.tuning.LongLine, pullBytes, withinShare)
 	}
 	return Never
 }

@@ -6,8 +6,9 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// bucket is a token bucket whose tokens are nanoseconds of a limit's time. It
-// only ever holds debt: the burst is each claim's own headroom.
+// bucket is a token bucket whose tokens are nanoseconds of a limit's time, so
+// that claims of different rates can share it. It only ever holds debt: the
+// burst is each claim's own headroom.
 type bucket struct {
 	tokens rate.Limiter
 	// spent is the date of the last spend, and fullAt the end of the debt.

@@ -87,9 +87,7 @@ func (s *Scheduler) steer(name string, change func(*Control)) {
 	for _, id := range limitsNamed(name) {
 		if l := s.limits[id]; l != nil {
 			s.limitChanged(l)
-			for _, o := range l.overflows {
-				s.wake(&o.task)
-			}
+			s.wakeOverflows(l)
 		}
 	}
 }

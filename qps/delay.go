@@ -92,7 +92,7 @@ func (r *rung) step(s *Scheduler) Time {
 	case s.ingressBytes > s.tuning.IngressBytes+pullBytes:
 		return s.now.Add(stallRetry)
 	default:
-		s.pull(q, max(r.stride, 16), pullBytes, false)
+		s.pull(q, max(r.stride, 16), pullBytes, withinShare)
 	}
 	return Never
 }

@@ -165,7 +165,7 @@ func (s *Scheduler) ownWait(k *key) Time {
 		wait(s.commonResume(head), WaitsOnHold)
 	} else {
 		// A restart begins a batch's timeout again.
-		waited := s.now.Sub(max(head.Joined, s.started))
+		waited := s.now.Sub(max(min(head.Joined, k.oldest()), s.started))
 		wait(s.now.Add(head.batchPolicy().Wait(k.len(), waited)), WaitsOnBatch)
 		for _, n := range s.ownNeeds(k) {
 			wait(n.affordable(), WaitsOnOwnLimit)
@@ -182,6 +182,9 @@ func (s *Scheduler) ownWait(k *key) Time {
 	case k.backoff > 0 && k.unconfirmed > 0:
 		// One release at a time, until the destination takes them again.
 		return Never
+	case len(s.silence.routes) > 0 && s.silence.routes[head.Route] > 0:
+		k.waitsOn = WaitsOnDestination
+		return s.now.Add(stall)
 	case s.destinationFull(k, head):
 		k.waitsOn = WaitsOnDestination
 		return Never

@@ -37,8 +37,9 @@ type limit struct {
 	users int
 	// stated is the last claim on it, before any override.
 	stated Claim
-	// unconfirmed is the price of releases that the broker has not confirmed.
-	unconfirmed time.Duration
+	// unconfirmed is the price of releases that the broker has not confirmed, and
+	// silent the part of it whose destinations are to blame.
+	unconfirmed, silent time.Duration
 	// recorded is the end of debt that the stored state has been told of.
 	recorded Time
 
@@ -97,7 +98,7 @@ func (s *Scheduler) need(l *limit, c Claim) need {
 func (n need) affordable() Time { return n.limit.fullAt.Add(-n.headroom()) }
 
 func (n need) stalled() bool {
-	waiting := n.limit.unconfirmed
+	waiting := n.limit.unconfirmed - n.limit.silent
 	return waiting > 0 && waiting+n.price() > max(maxUnconfirmed, n.headroom()+n.price())
 }
 

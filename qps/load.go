@@ -14,6 +14,8 @@ const (
 	loadSpan = 4 * time.Second
 	// pullBytes bounds a pull that no batch needs whole.
 	pullBytes = 8 << 20
+	// smallPull is within a key's share, however many keys there are.
+	smallPull = 4 << 10
 )
 
 // load keeps in memory the stored messages that a key will soon release, and no others.
@@ -65,15 +67,28 @@ func (s *Scheduler) refill(k *key, q *Queue, need, want int) {
 		return
 	}
 	if q.purging {
-		s.pull(q, 1, 0, false)
+		s.pull(q, 1, 0, withinShare)
 		return
 	}
-	// A survey can wait for others if the key is in debt anyway.
-	survey := q.typicalBytes == 0 && k.own.fullAt > s.now.Add(loadAhead)
+	// A key gets its share of memory, but its next batch whatever that takes.
+	share := min(s.tuning.PulledBytes/len(s.queues), pullBytes)
+	ask := func(count, bytes int) {
+		u := beyondShare
+		switch {
+		case q.typicalBytes == 0 && k.own.fullAt > s.now.Add(loadAhead):
+			u = surveying
+		case q.typicalBytes == 0:
+		case (len(q.loaded)+min(count, q.stored))*q.typicalBytes <= max(share, smallPull):
+			u = withinShare
+		case len(q.loaded) > 0:
+			u = completing
+		}
+		s.pull(q, count, bytes, u)
+	}
 	if q.ID.Kind == StackQueue {
 		if need > 0 {
 			// The newest is at the far end.
-			s.pull(q, 2*s.tuning.LongLine, batching.MaxBytes, survey)
+			ask(2*s.tuning.LongLine, batching.MaxBytes)
 		}
 		return
 	}
@@ -84,8 +99,6 @@ func (s *Scheduler) refill(k *key, q *Queue, need, want int) {
 	for _, m := range q.loaded {
 		loadedBytes += m.bytes
 	}
-	// A key gets its share of memory, but its next batch whatever that takes.
-	share := min(s.tuning.PulledBytes/len(s.queues), pullBytes)
 	count, bytes := min(want-len(q.loaded), (share-loadedBytes)/max(q.typicalBytes, 1)), pullBytes
 	if loadedBytes > share/2 {
 		count = 0
@@ -95,7 +108,7 @@ func (s *Scheduler) refill(k *key, q *Queue, need, want int) {
 		count = min(short, bytes/max(q.typicalBytes, 1)+1)
 	}
 	if count > 0 {
-		s.pull(q, count, bytes, survey)
+		ask(count, bytes)
 	}
 }
 
@@ -122,7 +135,7 @@ func (s *Scheduler) appetite(k *key) (need, want int) {
 		// Only the next message can say when it is due.
 		return 1, max(1, k.wanted)
 	}
-	if k.due > s.now.Add(loadAhead) {
+	if k.due > s.now.Add(loadAhead) || k.due == s.now && k.waitsOn == WaitsOnDestination {
 		return 0, 0
 	}
 	gap := s.gap(k)

@@ -88,6 +88,12 @@ func (l *limit) overflow(priority int) *overflow {
 	return nil
 }
 
+func (s *Scheduler) wakeOverflows(l *limit) {
+	for _, o := range l.overflows {
+		s.wake(&o.task)
+	}
+}
+
 func (o *overflow) holds() bool { return o.queue.stored+len(o.queue.loaded) > 0 }
 
 // crowdedLimit is the limit in whose overflow a line should wait, if any.
@@ -238,7 +244,7 @@ func (o *overflow) step(s *Scheduler) Time {
 		return Never
 	}
 	if q.purging {
-		s.pull(q, 1, 0, false)
+		s.pull(q, 1, 0, withinShare)
 		return Never
 	}
 	if resumes := s.controls.of(o.limit.id).resumes(); resumes > s.now.Add(admitSpan) {
@@ -256,7 +262,7 @@ func (o *overflow) step(s *Scheduler) Time {
 	if !s.HasRoom() {
 		return s.now.Add(stallRetry)
 	}
-	s.pull(q, max(most-o.limit.newcomers, o.stride), pullBytes, false)
+	s.pull(q, max(most-o.limit.newcomers, o.stride), pullBytes, withinShare)
 	return Never
 }
 

@@ -16,6 +16,8 @@ type party struct {
 	locked bool
 	seats  []seat
 	keys   ranking[float64, *key]
+	// newcomers counts the keys that have had no turn yet.
+	newcomers int
 	// turn is the last rank served.
 	turn float64
 	// ticketed is true while the seats are ranked for the next release.
@@ -37,6 +39,9 @@ type seat struct {
 	limit    *limit
 	ticket   float64
 	patience time.Duration
+	// away is true while the party has a long wait elsewhere, and so takes up
+	// none of the turns that this limit's overflow is read for.
+	away bool
 }
 
 // earnedRank is ahead of every ticket.
@@ -130,15 +135,29 @@ func (s *Scheduler) leaveParty(k *key) {
 }
 
 func (s *Scheduler) countWaiting(k *key, change int) {
+	newcomers := 0
+	if k.meter.count == 0 {
+		newcomers = change
+	}
+	k.party.newcomers += newcomers
 	for i := range k.party.seats {
-		l := k.party.seats[i].limit
-		l.waiting += change
-		if k.meter.count == 0 {
-			l.newcomers += change
+		t := &k.party.seats[i]
+		if t.limit.waiting += change; !t.away {
+			t.limit.newcomers += newcomers
 		}
-		for _, o := range l.overflows {
-			s.wake(&o.task)
-		}
+		s.wakeOverflows(t.limit)
+	}
+}
+
+func (s *Scheduler) setAway(t *seat, away bool) {
+	if away == t.away {
+		return
+	}
+	if t.away = away; away {
+		t.limit.newcomers -= t.value.newcomers
+		s.wakeOverflows(t.limit)
+	} else {
+		t.limit.newcomers += t.value.newcomers
 	}
 }
 
@@ -172,7 +191,7 @@ func (p *party) step(s *Scheduler) Time {
 			s.unseat(t)
 		}
 		s.leaveParty(k)
-		s.release(k, batch, needs)
+		s.watch(s.release(k, batch, needs))
 		// It takes its next place before anyone else is served.
 		s.offer(k)
 		s.wake(&k.task)
@@ -241,6 +260,10 @@ func (s *Scheduler) contend(p *party, needs []need) Time {
 		case at > until && !staying:
 			stop, until = t, at
 		}
+	}
+	for i := range p.seats {
+		near := max(s.now, needs[i].affordable()).Add(max(2*admitSpan, 4*needs[i].price()))
+		s.setAway(&p.seats[i], &p.seats[i] != stop && p.due > near)
 	}
 	if stop == nil {
 		return s.now

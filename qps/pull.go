@@ -1,5 +1,7 @@
 package qps
 
+import "github.com/rabbit-qps/rabbit-qps/batching"
+
 const (
 	// MaxPulls is how many pulls may be under way.
 	MaxPulls = 64
@@ -13,51 +15,65 @@ type pullState struct {
 	wanted, bytes int
 	// listed is true while it is in the pullQueue.
 	listed, running bool
+	urgency         urgency
 	discarding      bool
 	reserved        int
 	// unsure counts parks that the running pull may or may not have seen.
 	unsure int
 }
 
-// pullQueue lines pulls up for memory and channels. Surveys, which only find
-// out what a queue holds after a change of owner, go last.
+// urgency ranks pulls. The more urgent go first, and may go further past the
+// memory budget, so that large messages of some keys never stop the rest.
+type urgency int
+
+const (
+	// withinShare pulls add up to no more than the budget.
+	withinShare urgency = iota
+	// completing pulls bring the rest of a batch, which frees its memory.
+	completing
+	beyondShare
+	// surveying pulls only find out what a queue holds, after a change of owner.
+	surveying
+	urgencies
+)
+
+// pullQueue lines pulls up for memory and channels.
 type pullQueue struct {
-	due, surveys []*Queue
-	running      int
+	lists   [urgencies][]*Queue
+	running int
 }
 
 // pull asks for messages. The user is woken with them.
-func (s *Scheduler) pull(q *Queue, count, bytes int, survey bool) {
+func (s *Scheduler) pull(q *Queue, count, bytes int, u urgency) {
 	if q.pull.running || q.state != ready {
 		return
 	}
-	q.pull.wanted, q.pull.bytes = count, bytes
-	if q.pull.listed {
-		return
+	if !q.pull.listed || q.pull.urgency != u {
+		s.pulls.lists[u] = append(s.pulls.lists[u], q)
 	}
-	q.pull.listed = true
-	if survey {
-		s.pulls.surveys = append(s.pulls.surveys, q)
-	} else {
-		s.pulls.due = append(s.pulls.due, q)
-	}
+	q.pull = pullState{wanted: count, bytes: bytes, listed: true, urgency: u}
 }
 
-func (s *Scheduler) mayStartPull() bool {
-	p := &s.pulls
-	return len(p.due)+len(p.surveys) > 0 && p.running < MaxPulls && s.pulledBytes < s.tuning.PulledBytes
+// nextPulls is the list from which a pull may start, if any.
+func (s *Scheduler) nextPulls() (urgency, bool) {
+	budget := s.tuning.PulledBytes * 5 / 4
+	ceilings := [urgencies]int{withinShare: 2*budget + batching.MaxBytes, completing: budget + batching.MaxBytes, beyondShare: budget, surveying: budget}
+	for u, list := range s.pulls.lists {
+		if len(list) > 0 && s.pulls.running < MaxPulls && s.pulledBytes < ceilings[u] {
+			return urgency(u), true
+		}
+	}
+	return 0, false
 }
 
 func (s *Scheduler) startPulls() {
-	for s.mayStartPull() {
-		list := &s.pulls.due
-		if len(*list) == 0 {
-			list = &s.pulls.surveys
-		}
+	for u, ok := s.nextPulls(); ok; u, ok = s.nextPulls() {
+		list := &s.pulls.lists[u]
 		q := (*list)[0]
-		(*list)[0], *list = nil, (*list)[1:]
-		q.pull.listed = false
-		s.startPull(q)
+		if (*list)[0], *list = nil, (*list)[1:]; q.pull.listed && q.pull.urgency == u {
+			q.pull.listed = false
+			s.startPull(q)
+		}
 	}
 }
 
@@ -87,8 +103,12 @@ func (s *Scheduler) startPull(q *Queue) {
 func (s *Scheduler) Pulled(q *Queue, messages []*Message, left int) {
 	s.pulls.running--
 	s.pulledBytes -= q.pull.reserved
-	// Our own count is exact, unless someone else has filled or purged the queue.
-	q.stored = min(max(q.stored-len(messages), left), left+q.pull.unsure)
+	// Our own count is exact, unless someone else has filled or purged the
+	// queue. Too high a count costs an empty pull; too low would strand messages.
+	q.stored -= len(messages)
+	if most := left + q.pull.unsure; q.guessed || q.stored < left || q.stored > most {
+		q.stored, q.guessed = most, q.pull.unsure > 0
+	}
 	q.purging = q.purging && !q.pull.discarding
 	q.pull = pullState{}
 	if len(messages) > 0 || q.stored == 0 {

@@ -35,6 +35,8 @@ type Queue struct {
 	frontJoined Time
 	// typicalBytes is a moving average; 0 before any message is seen.
 	typicalBytes int
+	// guessed is true until stored has been checked against the broker's count.
+	guessed bool
 	// sealed segments take no more messages, since their length is not known.
 	sealed bool
 
@@ -77,8 +79,10 @@ func (s *Scheduler) queueChanged(q *Queue) {
 
 // Declared reports that a queue exists.
 func (s *Scheduler) Declared(q *Queue) {
+	if q.state == declaring {
+		s.declaring--
+	}
 	q.state, q.idleSince = ready, s.now
-	s.declaring--
 	s.queueChanged(q)
 }
 

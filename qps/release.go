@@ -25,6 +25,8 @@ type Release struct {
 	paid    bool
 	charges []charge
 	gauge   *gauge
+
+	confirmed, silent bool
 	// Room for the usual case saves two allocations.
 	oneMessage [1]*Message
 	oneCharge  [1]charge
@@ -36,7 +38,7 @@ type charge struct {
 }
 
 // release spends from all of a batch's limits, and takes it off its lines.
-func (s *Scheduler) release(k *key, batch []*Message, needs []need) {
+func (s *Scheduler) release(k *key, batch []*Message, needs []need) *Release {
 	r := &Release{key: k, at: s.now, paid: batch[0].paid(), AwaitsState: k.awaitingState > 0}
 	r.Messages, r.charges = append(r.oneMessage[:0], batch...), r.oneCharge[:0]
 	clear(batch)
@@ -71,12 +73,14 @@ func (s *Scheduler) release(k *key, batch []*Message, needs []need) {
 	k.bid = bid{}
 	s.fill(r)
 	s.effects.Releases = append(s.effects.Releases, r)
+	return r
 }
 
 // Confirmed reports that the broker has answered for all of a release. Those
 // that it refused wait again, and the rest are the caller's to settle.
 func (s *Scheduler) Confirmed(r *Release, refused []*Message) {
 	k := r.key
+	s.silence.confirm(r)
 	for _, c := range r.charges {
 		if s.now.Sub(r.at) > stall {
 			// All that was held back arrives now, so the wait after it starts now.

@@ -202,7 +202,7 @@ func TestLargeBodiesStayWithinTheBudget(t *testing.T) {
 	w.run()
 	w.requireNothingLost(false)
 	w.requireOrder()
-	require.Less(t, w.mostBytes, 112<<20)
+	require.LessOrEqual(t, w.mostBytes, w.tuning.IngressBytes+w.tuning.PulledBytes*5/4+2<<20)
 }
 
 func TestQuietKeysFlowWhileManyQueuesAreMade(t *testing.T) {
@@ -232,4 +232,25 @@ func TestQuietKeysFlowWhileManyQueuesAreMade(t *testing.T) {
 			require.Less(t, w.times(fmt.Sprint(key))[11], 223*sec)
 		}
 	}
+}
+
+func TestNewerMessagesDoNotResetALIFOBatchsTimeout(t *testing.T) {
+	w := exactWorld(t)
+	for i := range 6 {
+		w.send(time.Duration(i)*400*ms, 1, 0, amqp.Table{"qps-key": "k", "qps-order": "lifo", "qps-batch-size": 100, "qps-delay": 0})
+	}
+	w.run()
+	requireTimes(t, w.times("k"), sec, 2200*ms)
+}
+
+func TestAnAdoptedQueueIsNotUndercounted(t *testing.T) {
+	s := New(DefaultTuning(), epoch, epoch)
+	s.Adopt(QueueID{Kind: DelayRung}, 0)
+	q := s.Advance().Pulls[0].From
+	spec, err := Read(amqp.Table{"x-delay": 2000}, nil, 0, "work")
+	require.NoError(t, err)
+	s.Arrive(&Message{Spec: spec, Parcel: &letter{}, Joined: epoch.Add(2 * sec)})
+	require.Len(t, s.Advance().Parks, 1)
+	s.Pulled(q, []*Message{{Spec: spec, Parcel: &letter{}}, {Spec: spec, Parcel: &letter{}}}, 0)
+	require.Equal(t, 1, q.stored)
 }

@@ -51,6 +51,7 @@ type Scheduler struct {
 	overflowed overflowed
 	pulls      pullQueue
 	relief     relief
+	silence    silence
 	anteroom   *anteroom
 	// declaring counts queues that have been asked for and not yet made.
 	declaring int
@@ -73,12 +74,13 @@ func New(tuning Tuning, now, start Time) *Scheduler {
 		keys: map[string]*key{}, limits: map[limitID]*limit{}, parties: map[uint64]*party{},
 		queues: map[QueueID]*Queue{}, gauges: map[string]*gauge{},
 		controls:   controls{byFoldedName: map[string][]*control{}},
+		silence:    silence{routes: map[Route]int{}},
 		overflowed: overflowed{keys: map[uint64]diverted{}},
 	}
 	for i := range s.rungs {
 		s.rungs[i].index, s.rungs[i].owner = i, &s.rungs[i]
 	}
-	s.ledger.owner, s.relief.owner = &s.ledger, &s.relief
+	s.ledger.owner, s.relief.owner, s.silence.owner = &s.ledger, &s.relief, &s.silence
 	return s
 }
 
@@ -96,8 +98,8 @@ func (s *Scheduler) Advance() *Effects {
 
 // Next is when Advance should be called if no event comes first.
 func (s *Scheduler) Next() Time {
-	switch {
-	case len(s.woken) > 0 || s.mayStartPull():
+	switch _, mayPull := s.nextPulls(); {
+	case len(s.woken) > 0 || mayPull:
 		return s.now
 	case len(s.timers) == 0:
 		return Never
@@ -147,7 +149,7 @@ func (s *Scheduler) drop(m *Message, why DropReason) {
 // Adopt takes over a queue that an earlier owner left. Its length is a hint.
 func (s *Scheduler) Adopt(id QueueID, messages int) {
 	q := s.newQueue(id)
-	q.state, q.stored, q.sealed = ready, max(messages, 1), true
+	q.state, q.stored, q.guessed, q.sealed = ready, max(messages, 1), true, true
 	switch id.Kind {
 	case LineQueue, StackQueue:
 		k := s.key(id.Name)

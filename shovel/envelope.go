@@ -3,6 +3,7 @@ package shovel
 import (
 	"fmt"
 	"maps"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -27,9 +28,13 @@ type envelope struct {
 	to qps.Route
 	// at is when it joined its line, or died.
 	at, expires, entered qps.Time
-	serial               int64
-	set                  map[string]string
-	routes               []qps.Route
+	// step is how far the wall clock had been stepped from the steady one of the
+	// process that started at origin. Other processes add it to the times.
+	step   time.Duration
+	origin qps.Time
+	serial int64
+	set    map[string]string
+	routes []qps.Route
 	// key is for people who look at dead letters.
 	key string
 	// unruled dead letters meet the rules again when they are replayed.
@@ -40,12 +45,22 @@ func (p *parcel) envelope() envelope {
 	return envelope{to: p.Route, at: p.Joined, expires: p.Expires, entered: p.Entered, set: p.set, routes: p.routes}
 }
 
+// timeOn moves one of its times to the reader's clock.
+func (e envelope) timeOn(c clock, t qps.Time) qps.Time {
+	if t == 0 || e.origin == c.origin {
+		return t
+	}
+	return t.Add(e.step)
+}
+
 // seal puts content in the envelope.
 func (e envelope) seal(content amqp.Publishing) amqp.Publishing {
 	t := amqp.Table{"v": envelopeFormat, "to": e.to.RoutingKey, "at": int64(e.at)}
 	putIfSet(t, "exchange", e.to.Exchange)
 	putIfSet(t, "expires", int64(e.expires))
 	putIfSet(t, "entered", int64(e.entered))
+	putIfSet(t, "step", int64(e.step))
+	putIfSet(t, "origin", int64(e.origin))
 	putIfSet(t, "n", e.serial)
 	putIfSet(t, "key", e.key)
 	putIfSet(t, "unruled", e.unruled)
@@ -97,6 +112,7 @@ func unseal(d *amqp.Delivery) (envelope, error) {
 	e := envelope{
 		to: qps.Route{Exchange: field[string](t, "exchange"), RoutingKey: field[string](t, "to")},
 		at: qps.Time(field[int64](t, "at")), expires: qps.Time(field[int64](t, "expires")), entered: qps.Time(field[int64](t, "entered")),
+		step: time.Duration(field[int64](t, "step")), origin: qps.Time(field[int64](t, "origin")),
 		serial: field[int64](t, "n"), key: field[string](t, "key"), unruled: field[bool](t, "unruled"),
 	}
 	if set := field[amqp.Table](t, "set"); set != nil {

@@ -13,6 +13,7 @@ import (
 func format1() amqp.Table {
 	return amqp.Table{"qps-key": "k", "qps-parked": amqp.Table{
 		"v": int8(1), "to": "work", "exchange": "x", "at": int64(10), "expires": int64(20), "entered": int64(30), "n": int64(40),
+		"step": int64(5), "origin": int64(1),
 		"key": "k", "unruled": true, "expiration": "5000", "priority": int16(200), "cc": []any{"audit"},
 		"set": amqp.Table{"qps-rate": "1/s"}, "routes": []any{"", "a", "y", "b"},
 	}}
@@ -23,9 +24,10 @@ func TestFormat1OpensAndIsWhatIsWritten(t *testing.T) {
 	e, err := unseal(d)
 	require.NoError(t, err)
 	require.Equal(t, envelope{
-		to: qps.Route{Exchange: "x", RoutingKey: "work"}, at: 10, expires: 20, entered: 30, serial: 40, key: "k", unruled: true,
+		to: qps.Route{Exchange: "x", RoutingKey: "work"}, at: 10, expires: 20, entered: 30, step: 5, origin: 1, serial: 40, key: "k", unruled: true,
 		set: map[string]string{"qps-rate": "1/s"}, routes: []qps.Route{{RoutingKey: "a"}, {Exchange: "y", RoutingKey: "b"}},
 	}, e)
+	require.Equal(t, []qps.Time{10, 15}, []qps.Time{e.timeOn(clock{origin: 1}, e.at), e.timeOn(clock{origin: 2}, e.at)})
 	require.Equal(t, &amqp.Delivery{Headers: amqp.Table{"qps-key": "k", "CC": []any{"audit"}}, RoutingKey: "work", Expiration: "5000", Priority: 200}, d)
 	require.Equal(t, amqp.Publishing{Headers: format1()}, e.seal(amqp.Publishing{Headers: d.Headers, Expiration: d.Expiration, Priority: d.Priority}))
 }

@@ -3,6 +3,7 @@ package shovel
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -19,7 +20,16 @@ func (o *owner) startHolds() error {
 	if err != nil {
 		return err
 	}
-	if err := ch.Qos(holdPrefetch, 0, false); err != nil {
+	waiting, err := o.prober.inspect(o.names.Holds)
+	if err != nil {
+		return err
+	}
+	// None is acknowledged before the first turn.
+	owed, opens := min(waiting.Messages, math.MaxUint16-holdPrefetch), o.opens
+	if owed > 0 {
+		o.opens = max(opens, o.clock.now().Add(biteTimeout))
+	}
+	if err := ch.Qos(owed+holdPrefetch, 0, false); err != nil {
 		return err
 	}
 	deliveries, err := ch.Consume(o.names.Holds, "", false, false, false, false, nil)
@@ -33,6 +43,9 @@ func (o *owner) startHolds() error {
 			p, _ := o.reader.wrap(&d)
 			p.receipts, p.Key, p.Route = r, name, qps.Route{Exchange: d.Exchange, RoutingKey: d.RoutingKey}
 			o.post(func() {
+				if owed--; owed == 0 {
+					o.opens = opens
+				}
 				p.open()
 				if err != nil {
 					o.deadLetter(p, "the hold is not valid: "+err.Error(), nil)

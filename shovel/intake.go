@@ -186,7 +186,7 @@ func requeue(ch *amqp.Channel, queue string, tags []uint64) error {
 
 // rotateConsumers cancels those that should move on, and returns when to look again.
 func (o *owner) rotateConsumers() qps.Time {
-	room, next := o.scheduler.HasRoom(), qps.Never
+	room, next := o.scheduler.HasRoom() && o.parking.deadBytes < windowBytes, qps.Never
 	o.upkeep.room.Store(room)
 	for _, c := range o.consumers {
 		full := c.unacked >= c.prefetch

@@ -149,7 +149,7 @@ func (l *lane) readReturns() {
 func (l *lane) markReturned(r amqp.Return) {
 	var match *publish
 	for _, p := range l.sent {
-		if p.outcome == returned || p.to.RoutingKey != r.RoutingKey || !bytes.Equal(p.content.Body, r.Body) {
+		if p.outcome == returned || p.to != (qps.Route{Exchange: r.Exchange, RoutingKey: r.RoutingKey}) || !bytes.Equal(p.content.Body, r.Body) {
 			continue
 		}
 		if match == nil {

@@ -177,7 +177,7 @@ func (o *owner) carryOut(e *qps.Effects) {
 	for _, r := range e.Releases {
 		o.deliver(r)
 	}
-	o.parking.waiting = append(o.parking.waiting, e.Parks...)
+	o.queueParks(e.Parks)
 	o.giveBack(e.Returns)
 	for _, d := range e.Drops {
 		p := parcelOf(d.Message)

@@ -20,34 +20,42 @@ const (
 // parking publishes to our own queues.
 type parking struct {
 	lane *lane
-	// waiting are held up by the first of them, since fencedSince.
-	waiting     []qps.Park
-	fencedSince qps.Time
+	// waiting are held up by the first of them.
+	waiting []fencedPark
+	// deadBytes is the memory that dead letters hold until they are confirmed.
+	deadBytes   int
 	serial      int64
 	lastWarning qps.Time
 }
 
+type fencedPark struct {
+	qps.Park
+	until qps.Time
+}
+
+func (o *owner) queueParks(parks []qps.Park) {
+	for _, park := range parks {
+		o.parking.waiting = append(o.parking.waiting, fencedPark{park, o.now.Add(fenceTime)})
+	}
+}
+
 // sendParks reports whether any are still fenced.
 func (o *owner) sendParks() bool {
-	k := &o.parking
-	for ; len(k.waiting) > 0; k.waiting[0], k.waiting = (qps.Park{}), k.waiting[1:] {
-		if k.waiting[0].Fenced() {
-			if k.fencedSince == 0 {
-				k.fencedSince = o.now
-			}
-			if o.now.Sub(k.fencedSince) < fenceTime {
-				return true
-			}
-		} else {
-			k.fencedSince = 0
+	for k := &o.parking; len(k.waiting) > 0; k.waiting[0], k.waiting = (fencedPark{}), k.waiting[1:] {
+		first := k.waiting[0]
+		if first.Fenced() && o.now < first.until {
+			return true
 		}
-		o.parkMessage(parcelOf(k.waiting[0].Message), k.waiting[0].To)
+		o.parkMessage(parcelOf(first.Message), first.To)
 	}
 	return false
 }
 
 func (o *owner) parkMessage(p *parcel, q *qps.Queue) {
 	e := p.envelope()
+	if step := o.journal.offset; step.Abs() > qps.Settling {
+		e.step, e.origin = step, o.clock.origin
+	}
 	if o.quorum() {
 		o.parking.serial = max(o.parking.serial+1, int64(o.now))
 		e.serial = o.parking.serial
@@ -81,12 +89,14 @@ func (o *owner) deadLetter(p *parcel, why string, routes []qps.Route) {
 	why = why[:min(len(why), maxErrorBytes)]
 	content.Headers[errorHeader] = why + shrink(content.Headers, o.headerRoom())
 	p.holds++
+	o.parking.deadBytes += p.bytes
 	o.parking.lane.send(&publish{to: qps.Route{RoutingKey: o.names.Dead}, content: content, then: func(out *publish) {
 		if out.outcome != confirmed {
 			o.sendAgain(o.parking.lane, out)
 			return
 		}
 		o.deadLettered.Add(1)
+		o.parking.deadBytes -= p.bytes
 		o.warnNowAndThen("a message went to "+o.names.Dead, slog.String("key", p.Key), why)
 		o.letGo(p)
 	}})

@@ -10,8 +10,8 @@ import (
 
 const (
 	probeChannels = 16
-	// existsFor is how long a destination that was found is taken to exist.
-	existsFor = time.Second
+	// believedFor is how long it is remembered whether a destination exists.
+	believedFor = 100 * time.Millisecond
 )
 
 // prober asks about queues, on channels that a refusal may close. It is safe
@@ -69,21 +69,19 @@ func (p *prober) ready(name string) int {
 
 func (p *prober) exists(name string) bool {
 	p.mu.Lock()
-	if time.Since(p.foundAt) > existsFor {
+	if time.Since(p.foundAt) > believedFor {
 		p.found, p.foundAt = map[string]bool{}, time.Now()
 	}
-	found := p.found[name]
+	found, known := p.found[name]
 	p.mu.Unlock()
-	if found {
-		return true
+	if !known && name != "" {
+		_, err := p.inspect(name)
+		found = !refusedWith(err, amqp.NotFound)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.found[name] = found
 	}
-	if _, err := p.inspect(name); name == "" || refusedWith(err, amqp.NotFound) {
-		return false
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.found[name] = true
-	return true
+	return found
 }
 
 // errHeld means that a queue has a consumer, whose messages no count shows. A quorum

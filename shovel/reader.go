@@ -62,7 +62,8 @@ func (r *reader) pulled(d *amqp.Delivery) *parcel {
 		return r.faulty(d, err)
 	}
 	p := r.read(d, e)
-	p.Joined, p.Expires, p.Entered, p.serial = e.at, e.expires, e.entered, e.serial
+	c := r.o.clock
+	p.Joined, p.Expires, p.Entered, p.serial = e.timeOn(c, e.at), e.timeOn(c, e.expires), e.timeOn(c, e.entered), e.serial
 	if p.fault != "" {
 		p.Key = ""
 	}

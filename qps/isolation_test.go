@@ -1,0 +1,73 @@
+package qps
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/require"
+)
+
+func TestLargeLoadsOfOtherKeysDoNotSlowABacklog(t *testing.T) {
+	for name, others := range map[string]func(*world){
+		"batches": func(w *world) {
+			for range 2000 {
+				w.send(0, 1, 0, amqp.Table{"qps-key": "b", "qps-batch-size": 200, "qps-delay": "10s"}).bytes = 1000 + w.random.IntN(1<<20)
+			}
+		},
+		"lifo": func(w *world) {
+			for i := range 20 * 200 {
+				w.send(0, 1, 0, amqp.Table{"qps-key": i / 200, "qps-order": "lifo"}).bytes = 12_000
+			}
+		},
+		"a full destination": func(w *world) {
+			w.ready = 100
+			for i := range 40 {
+				w.send(0, 1, 0, amqp.Table{"qps-key": i, "qps-max-ready": 5}).bytes = 1 << 20
+				w.at(150*sec+time.Duration(i)*sec, func() { w.ready = 0 })
+			}
+		},
+	} {
+		w := newWorld(t, 1, DefaultTuning())
+		w.send(0, 1200, 0, amqp.Table{"qps-key": "bystander", "qps-rate": "10/s"})
+		others(w)
+		w.run()
+		w.requireNothingLost(false)
+		require.Greater(t, w.share(limitID{name: "bystander"}), 0.99, name)
+		if name == "batches" {
+			require.Greater(t, w.share(limitID{name: "b"}), 0.99)
+		}
+	}
+}
+
+func TestKeysThatWaitElsewhereDoNotStopAnOverflow(t *testing.T) {
+	w := newWorld(t, 1, DefaultTuning())
+	for i := range 10 {
+		w.send(0, 1, 0, amqp.Table{"qps-key": fmt.Sprint("slow", i), "qps-limit-account": "10/s", "qps-limit-slow": "1/h"})
+	}
+	for i := range 1000 {
+		w.send(ms, 1, 0, amqp.Table{"qps-key": i, "qps-limit-account": "10/s"})
+	}
+	w.run()
+	require.Less(t, w.times("999")[0], 101*sec)
+}
+
+func TestASilentDestinationStallsOnlyItsOwnKeys(t *testing.T) {
+	s := New(DefaultTuning(), epoch, epoch)
+	for i, queue := range []string{"silent", "silent", "work", "work"} {
+		spec, err := Read(amqp.Table{"qps-key": i, "qps-limit-api": "10/s"}, nil, 0, queue)
+		require.NoError(t, err)
+		s.Arrive(&Message{Spec: spec, Parcel: &letter{}, Joined: epoch})
+	}
+	var released []string
+	for now := epoch; now < epoch.Add(time.Minute); now = s.Next() {
+		s.SetTime(now)
+		for _, r := range s.Advance().Releases {
+			if released = append(released, r.Messages[0].Route.RoutingKey); r.Messages[0].Route.RoutingKey == "work" {
+				s.Confirmed(r, nil)
+			}
+		}
+	}
+	require.Equal(t, []string{"silent", "work", "work"}, released)
+}
