@@ -72,11 +72,15 @@ func (r *rung) step(s *Scheduler) Time {
 		return r.leaves(r.back[0])
 	}
 	if len(q.loaded) > 0 {
-		r.stride = min(2*r.moveOn(s, &q.loaded), maxPull)
+		r.stride = max(r.stride, min(2*len(q.loaded), maxPull))
+		r.moveOn(s, &q.loaded)
+	}
+	if n := len(q.loaded); n > 0 && r.leaves(q.loaded[n-1]) > q.loaded[0].taken.Add(s.tuning.MaxWait/4) {
+		r.stride = 0
 		s.giveBack(q)
 	}
 	for _, m := range r.back {
-		if q.stored == 0 {
+		if q.stored+len(q.loaded) == 0 {
 			q.next = m.outline()
 		}
 		s.park(m, q, nil)
@@ -85,23 +89,24 @@ func (r *rung) step(s *Scheduler) Time {
 	switch {
 	case s.detachIfDrained(q):
 		r.queue = nil
+	case len(q.loaded) > 0:
+		return r.leaves(q.loaded[0]).Add(rungLead / 5)
 	case q.stored == 0:
+		r.stride = 0
 	case q.next != nil && r.leaves(q.next).Add(rungLead/5) > s.now:
 		// Waking a little late lets one pull serve many.
 		return r.leaves(q.next).Add(rungLead / 5)
 	case s.ingressBytes > s.tuning.IngressBytes+pullBytes:
 		return s.now.Add(stallRetry)
 	default:
-		s.pull(q, max(r.stride, 16), pullBytes, withinShare)
+		s.pull(q, max(r.stride, 8), pullBytes/4, withinShare)
 	}
 	return Never
 }
 
-// moveOn dispatches the messages that have waited out the rung, and counts them.
-func (r *rung) moveOn(s *Scheduler, messages *[]*Message) (moved int) {
+// moveOn dispatches the messages that have waited out the rung.
+func (r *rung) moveOn(s *Scheduler, messages *[]*Message) {
 	for len(*messages) > 0 && r.leaves((*messages)[0]) <= s.now {
 		s.dispatch(takeEnd(messages, false))
-		moved++
 	}
-	return moved
 }

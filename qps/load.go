@@ -141,8 +141,13 @@ func (s *Scheduler) appetite(k *key) (need, want int) {
 	gap := s.gap(k)
 	releasesIn := func(span time.Duration) int { return int(min(span/max(gap, 1), maxPull)) }
 	size := k.bid.head.batchPolicy().Size
+	span := min(loadSpan, s.tuning.MaxWait/2)
+	if s.tuning.Quorum {
+		// A crash repeats what has been released of a pull.
+		span = 2 * loadAhead
+	}
 	// The one more tells when the release after these is due.
-	k.wanted = max(min((1+releasesIn(min(loadSpan, s.tuning.MaxWait/2)))*size, maxPull), size) + 1
+	k.wanted = max(min((1+releasesIn(span))*size, maxPull), size) + 1
 	return max(min((1+releasesIn(loadAhead))*size, maxPull/2), size), k.wanted
 }
 

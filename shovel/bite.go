@@ -8,11 +8,14 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// biteTimeout ends the wait for messages that someone else has taken or purged.
-const biteTimeout = 5 * time.Second
+const (
+	// biteTimeout ends the wait for messages that someone else has taken or purged.
+	biteTimeout = 5 * time.Second
+	maxGets     = 8
+)
 
-// bite reads a bounded number of messages from the front of a queue, and leaves
-// no consumer behind. They are not acknowledged.
+// bite reads a bounded number of messages from the front of a queue. They are
+// not acknowledged.
 type bite struct {
 	inlet *inlet
 	queue string
@@ -21,13 +24,16 @@ type bite struct {
 	count, bytes int
 	quorum       bool
 	take         func(*amqp.Delivery)
+	// keep, if set, is given a consumer to freeze, with the last so many messages
+	// taken. Otherwise none is left behind.
+	keep func(consumer string, messages int)
 }
 
 // read returns how many messages the queue had left.
 func (b *bite) read() (left int, err error) {
 	for wanted := b.count; ; {
 		// Only a get tells the queue's length, and a message's size, before committing.
-		d, ok, err := b.inlet.ch.Get(b.queue, false)
+		d, ok, err := b.inlet.get(b.queue)
 		if err != nil || !ok {
 			return 0, err
 		}
@@ -40,8 +46,8 @@ func (b *bite) read() (left int, err error) {
 		if more <= 0 {
 			return left, nil
 		}
-		// A consumer costs three more round trips.
-		if more > 2 {
+		// A consumer costs more round trips, and a frozen one more repeats after a crash.
+		if more > 2 && b.keep == nil || more > maxGets {
 			taken, err := b.consume(more)
 			return left - taken, err
 		}
@@ -54,11 +60,8 @@ func (b *bite) accept(d *amqp.Delivery) {
 }
 
 func (b *bite) consume(count int) (taken int, err error) {
-	ch, name := b.inlet.ch, "rabbit-qps-pull-"+strconv.FormatUint(b.inlet.lastTag, 10)
-	if err := ch.Qos(count, 0, false); err != nil {
-		return 0, err
-	}
-	deliveries, err := ch.Consume(b.queue, name, false, false, false, true, nil)
+	name := "rabbit-qps-pull-" + strconv.FormatUint(b.inlet.lastTag, 10)
+	deliveries, err := b.inlet.consume(b.queue, name, count)
 	if err != nil {
 		return 0, err
 	}
@@ -66,12 +69,16 @@ func (b *bite) consume(count int) (taken int, err error) {
 	timeout := time.NewTimer(biteTimeout)
 	defer timeout.Stop()
 	for cancelled := false; ; {
+		if !cancelled && taken == count && b.keep != nil {
+			b.keep(name, count)
+			return taken, nil
+		}
 		if !cancelled && (taken == count || shed != nil) {
 			timeout.Reset(0)
 		}
 		select {
 		case <-timeout.C:
-			if err := ch.Cancel(name, false); err != nil {
+			if err := b.inlet.cancel(name); err != nil {
 				return 0, err
 			}
 			cancelled = true
@@ -80,7 +87,7 @@ func (b *bite) consume(count int) (taken int, err error) {
 			case !ok && !cancelled:
 				return 0, errCancelled
 			case !ok:
-				return taken, requeue(ch, b.queue, shed)
+				return taken, b.inlet.shed(b.queue, shed)
 			}
 			if err := b.inlet.admit(&d); err != nil {
 				return 0, err
@@ -99,10 +106,9 @@ func (b *bite) consume(count int) (taken int, err error) {
 }
 
 // awaitLength gives a quorum queue a moment to take in requeued messages.
-func awaitLength(ch *amqp.Channel, queue string, length int) error {
+func (in *inlet) awaitLength(queue string, length int) error {
 	for pause := time.Millisecond; length > 0 && pause < time.Second; pause *= 2 {
-		q, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
-		if err != nil || q.Messages >= length {
+		if found, err := in.length(queue); err != nil || found >= length {
 			return err
 		}
 		time.Sleep(pause)

@@ -2,10 +2,8 @@ package shovel
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,29 +36,15 @@ type intake struct {
 	consumers    int
 }
 
-// inlet is a channel that messages are read on.
-type inlet struct {
-	receipts
-	lastTag uint64
-}
-
-var errSkipped = errors.New("a delivery went missing")
-
-// admit checks that no delivery was skipped, as acknowledging past it would lose it.
-func (in *inlet) admit(d *amqp.Delivery) error {
-	if in.lastTag++; d.DeliveryTag != in.lastTag {
-		return errSkipped
-	}
-	return nil
-}
-
 // consumer is one spell of reading on one channel.
 type consumer struct {
 	tally
 	inlet    *inlet
 	prefetch int
-	// cancel may be called from any goroutine.
-	cancel func()
+	name     string
+	// leave is closed, by the loop, when it should move on.
+	leave   chan struct{}
+	leaving bool
 	// misfit is true when its prefetch no longer suits the messages.
 	misfit    atomic.Bool
 	fullSince qps.Time
@@ -103,59 +87,68 @@ func (t *intake) fittingPrefetch() int {
 	return min(max(windowBytes/t.typicalBytes, 2), maxPrefetch)
 }
 
-// consume reads until the consumer is cancelled, and to the end of its deliveries.
+// consume reads until the consumer should move on, and to the end of its deliveries.
 func (t *intake) consume() error {
 	in, err := t.pick()
 	if err != nil {
 		return err
 	}
 	t.consumers++
-	name := "rabbit-qps-" + strconv.Itoa(t.consumers)
-	c := &consumer{inlet: in, prefetch: t.fittingPrefetch()}
+	c := &consumer{inlet: in, name: "rabbit-qps-" + strconv.Itoa(t.consumers), prefetch: t.fittingPrefetch(), leave: make(chan struct{})}
 	c.batch = c.prefetch / 4
-	if err := in.ch.Qos(c.prefetch, 0, false); err != nil {
-		return err
-	}
-	deliveries, err := in.ch.Consume(t.queue, name, false, false, false, false, nil)
+	deliveries, err := in.consume(t.queue, c.name, c.prefetch)
 	if err != nil {
 		return err
 	}
-	var cancelling atomic.Bool
-	cancelled := make(chan error, 1)
-	c.cancel = sync.OnceFunc(func() {
-		cancelling.Store(true)
-		go func() { cancelled <- in.ch.Cancel(name, false) }()
-	})
 	t.o.post(func() { t.o.consumers = append(t.o.consumers, c) })
-
-	var shed []uint64
-	for d := range deliveries {
-		if err := in.admit(&d); err != nil {
-			return err
-		}
-		// Bodies far larger than the prefetch was fitted to are read again
-		// later. A quorum queue would not put them back in order.
-		if !t.o.quorum() && (shed != nil || c.bytes.Load() > 3*windowBytes) {
-			shed, t.typicalBytes = append(shed, d.DeliveryTag), max(t.typicalBytes, len(d.Body))
-			c.cancel()
-			continue
-		}
-		t.accept(c, t.read(&d))
-	}
-	if !cancelling.Load() {
-		return errCancelled
-	}
-	if err := cmp.Or(<-cancelled, requeue(in.ch, t.queue, shed)); err != nil {
-		return err
-	}
-	t.o.post(func() {
-		in.frozen = false
+	defer t.o.post(func() {
 		t.o.consumers = slices.DeleteFunc(t.o.consumers, func(other *consumer) bool { return other == c })
 	})
-	for shed != nil && c.bytes.Load() > windowBytes && !t.o.upkeep.room.Load() && sleep(t.o.ctx, busyTick) {
-		continue
+
+	// Deliveries go on being read until the answer comes.
+	cancel := func() { t.o.start("cancelling a consumer", func() error { return in.cancel(c.name) }) }
+	var shed []uint64
+	for leave := c.leave; ; {
+		select {
+		case <-leave:
+			if t.o.quorum() {
+				return nil
+			}
+			leave = nil
+			cancel()
+		case d, ok := <-deliveries:
+			if !ok && leave != nil {
+				return errCancelled
+			} else if !ok {
+				return t.afterShedding(c, shed)
+			}
+			if err := in.admit(&d); err != nil {
+				return err
+			}
+			// Bodies far larger than the prefetch was fitted to are read again
+			// later. A quorum queue would not put them back in order.
+			if t.o.quorum() || shed == nil && c.bytes.Load() <= 3*windowBytes {
+				t.accept(c, t.read(&d))
+				continue
+			}
+			shed, t.typicalBytes = append(shed, d.DeliveryTag), max(t.typicalBytes, len(d.Body))
+			if leave != nil {
+				leave = nil
+				cancel()
+			}
+		}
 	}
-	return nil
+}
+
+// afterShedding waits for room, since the next consumer would bring as much again.
+func (t *intake) afterShedding(c *consumer, shed []uint64) error {
+	err := c.inlet.shed(t.queue, shed)
+	for shed != nil && err == nil && c.bytes.Load() > windowBytes && !t.o.upkeep.room.Load() {
+		if !sleep(t.o.ctx, busyTick) {
+			return t.o.ctx.Err()
+		}
+	}
+	return err
 }
 
 func (t *intake) accept(c *consumer, p *parcel) {
@@ -168,20 +161,6 @@ func (t *intake) accept(c *consumer, p *parcel) {
 		c.misfit.Store(true)
 	}
 	t.o.arrivals.put(p)
-}
-
-// requeue returns once the queue has the deliveries back.
-func requeue(ch *amqp.Channel, queue string, tags []uint64) error {
-	if len(tags) == 0 {
-		return nil
-	}
-	for _, tag := range tags {
-		if err := ch.Nack(tag, false, true); err != nil {
-			return err
-		}
-	}
-	_, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
-	return err
 }
 
 // rotateConsumers cancels those that should move on, and returns when to look again.
@@ -199,14 +178,15 @@ func (o *owner) rotateConsumers() qps.Time {
 		if full && !stuck {
 			next = c.fullSince.Add(clogged)
 		}
-		// Without room, the prefetch is what holds the rest back. A quorum queue
-		// requeues what is on its way at a cancel, out of order, so nothing may be.
-		if !room || o.quorum() && !full {
+		crowded := c.waiting >= c.prefetch/2 || c.waiting >= maxWaiting && !o.quorum()
+		// Without room, the prefetch is what holds the rest back. Only a full
+		// consumer can be frozen.
+		if c.leaving || !room || o.quorum() && !full || !stuck && !crowded && !c.misfit.Load() {
 			continue
 		}
-		if stuck || c.misfit.Load() || c.waiting >= min(maxWaiting, c.prefetch/2) {
-			c.inlet.frozen = o.quorum()
-			c.cancel()
+		c.leaving = true
+		if close(c.leave); o.quorum() {
+			o.freeze(&c.tally, func() error { return c.inlet.cancel(c.name) })
 		}
 	}
 	return next

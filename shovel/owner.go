@@ -38,6 +38,7 @@ type owner struct {
 
 	consumers []*consumer
 	unflushed []*receipts
+	frozen    map[*tally]bool
 	lanes     map[uint64]*lane
 	parking   parking
 	backlogs  backlogs
@@ -54,7 +55,7 @@ func takeOwnership(stop context.Context, c *session, l *lease) (*owner, error) {
 	defer cancel()
 	o := &owner{
 		lease: l, opens: l.wonAt.Add(leaseTime + qps.Settling),
-		events: newMailbox[func()](), arrivals: newMailbox[*parcel](), lanes: map[uint64]*lane{},
+		events: newMailbox[func()](), arrivals: newMailbox[*parcel](), lanes: map[uint64]*lane{}, frozen: map[*tally]bool{},
 	}
 	o.prober = newProber(c)
 	o.reader = newReader(o)

@@ -25,8 +25,6 @@ type receipts struct {
 	// done may be acknowledged, since doneSince.
 	done      []*parcel
 	doneSince qps.Time
-	// frozen is true while acknowledging would let more deliveries in.
-	frozen bool
 	// load counts deliveries for the goroutine that picks a channel.
 	load atomic.Int64
 }
@@ -40,6 +38,7 @@ type tally struct {
 	bytes atomic.Int64
 	// emptied, if set, is called when unacked falls to 0.
 	emptied func()
+	frozen  *freeze
 }
 
 // letGo ends one hold on a parcel. After the last, its next hops are all confirmed.
@@ -47,32 +46,40 @@ func (o *owner) letGo(p *parcel) {
 	if p.holds--; p.holds > 0 {
 		return
 	}
+	p.content = amqp.Publishing{}
+	if p.scheduled {
+		o.scheduler.Settled(&p.Message)
+	}
+	o.acknowledge(p)
+}
+
+func (o *owner) acknowledge(p *parcel) {
 	r := p.receipts
 	if len(r.done) == 0 {
 		r.doneSince = o.now
 		o.unflushed = append(o.unflushed, r)
 	}
 	r.done = append(r.done, p)
-	p.content = amqp.Publishing{}
 	if p.source != nil && len(r.done) >= p.source.batch || len(r.done) >= ackBatch {
 		r.doneSince = 0
-	}
-	if p.scheduled {
-		o.scheduler.Settled(&p.Message)
 	}
 }
 
 // flushAcks sends the acknowledgements that are due, and returns when the next are.
 func (o *owner) flushAcks(all bool) qps.Time {
+	if all {
+		// Whatever more this lets in goes back when the connection closes.
+		for t := range o.frozen {
+			o.thaw(t)
+		}
+	}
 	next := qps.Never
 	o.unflushed = slices.DeleteFunc(o.unflushed, func(r *receipts) bool {
-		if due := r.doneSince.Add(ackDelay); !all && (r.frozen || due > o.now) {
-			if !r.frozen {
-				next = min(next, due)
-			}
+		if due := r.doneSince.Add(ackDelay); !all && due > o.now {
+			next = min(next, due)
 			return false
 		}
-		r.answer(r.done, r.ch.Ack)
+		r.answer(o.keepFrozen(r.done, false), r.ch.Ack)
 		clear(r.done)
 		r.done = r.done[:0]
 		return true
@@ -89,8 +96,12 @@ func (o *owner) giveBack(messages []*qps.Message) {
 			parcels = append(parcels, parcelOf(messages[0]))
 			o.scheduler.Settled(messages[0])
 		}
-		r.answer(parcels, func(tag uint64, multiple bool) error { return r.ch.Nack(tag, multiple, true) })
+		r.requeue(o.keepFrozen(parcels, true))
 	}
+}
+
+func (r *receipts) requeue(parcels []*parcel) {
+	r.answer(parcels, func(tag uint64, multiple bool) error { return r.ch.Nack(tag, multiple, true) })
 }
 
 // answer acknowledges or requeues parcels, with one frame for all those that
