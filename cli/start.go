@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 
@@ -17,7 +18,9 @@ import (
 )
 
 // memoryLimit makes the collector work harder before a small container is killed.
-const memoryLimit = 200 << 20
+const memoryLimit = 200<<20 + ballast
+
+const ballast = 16 << 20
 
 func startCommand() *cli.Command {
 	return &cli.Command{
@@ -35,6 +38,9 @@ func start(c *cli.Context) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memoryLimit)
 	}
+	// With a small heap the collector would run every thousand messages. Memory
+	// that is never touched counts toward its target, but not toward the process.
+	defer runtime.KeepAlive(make([]byte, ballast))
 	// It reloads the rules, and must not end an instance that has none.
 	signal.Ignore(syscall.SIGHUP)
 	service := shovel.New(cfg, log)

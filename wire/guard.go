@@ -28,6 +28,7 @@ var errNotAMQP = errors.New("the answer is not AMQP")
 // again for ever, so the guard puts a stub in the header's place.
 type guard struct {
 	source    *bufio.Reader
+	gatherer  gatherer
 	frameSize atomic.Int64
 	greeted   bool
 	// The current frame is one of these: bytes still in source, or a copy.
@@ -36,7 +37,8 @@ type guard struct {
 }
 
 func newGuard(source io.Reader) *guard {
-	g := &guard{source: bufio.NewReaderSize(source, readBufferSize)}
+	g := &guard{gatherer: gatherer{source: source}}
+	g.source = bufio.NewReaderSize(&g.gatherer, readBufferSize)
 	g.setFrameSize(0)
 	return g
 }
@@ -84,6 +86,7 @@ func (g *guard) nextFrame() error {
 		return nil
 	}
 
+	g.gatherer.messages++
 	frameSize := int(g.frameSize.Load())
 	if size <= readBufferSize {
 		frame, err := g.source.Peek(size)
