@@ -20,7 +20,7 @@ import (
 // memoryLimit makes the collector work harder before a small container is killed.
 const memoryLimit = 200<<20 + ballast
 
-const ballast = 16 << 20
+const ballast = 10 << 20
 
 func startCommand() *cli.Command {
 	return &cli.Command{

@@ -15,8 +15,8 @@ import (
 const (
 	maxIntakeChannels = 512
 	// The prefetch is fitted to windowBytes of the messages seen lately.
-	firstPrefetch, maxPrefetch = 16, 1000
-	windowBytes                = 12 << 20
+	firstPrefetch, maxPrefetch = 8, 1000
+	windowBytes                = 6 << 20
 	// maxWaiting messages on a channel make every later acknowledgement on it slow.
 	maxWaiting = 48
 	// clogged is how long a consumer may stay full of messages that are not confirmed.
@@ -127,7 +127,7 @@ func (t *intake) consume() error {
 			}
 			// Bodies far larger than the prefetch was fitted to are read again
 			// later. A quorum queue would not put them back in order.
-			if t.o.quorum() || shed == nil && c.bytes.Load() <= 3*windowBytes {
+			if t.o.quorum() || shed == nil && c.bytes.Load() <= 4*windowBytes {
 				t.accept(c, t.read(&d))
 				continue
 			}

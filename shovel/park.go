@@ -11,6 +11,8 @@ import (
 const (
 	// fenceTime bounds the wait of parks for a destination that does not answer.
 	fenceTime = time.Second
+	// parkWindow keeps a large spill from holding up the loop, and the first pull after it.
+	parkWindow = 1000
 	// parkRetry is the pause after one of our own queues does not take a message.
 	parkRetry = 500 * time.Millisecond
 	// maxErrorBytes bounds qps-error.
@@ -21,7 +23,8 @@ const (
 type parking struct {
 	lane *lane
 	// waiting are held up by the first of them.
-	waiting []fencedPark
+	waiting                       []fencedPark
+	unconfirmed, unconfirmedBytes int
 	// deadBytes is the memory that dead letters hold until they are confirmed.
 	deadBytes   int
 	serial      int64
@@ -39,16 +42,21 @@ func (o *owner) queueParks(parks []qps.Park) {
 	}
 }
 
-// sendParks reports whether any are still fenced.
+// sendParks reports whether any still wait.
 func (o *owner) sendParks() bool {
 	for k := &o.parking; len(k.waiting) > 0; k.waiting[0], k.waiting = (fencedPark{}), k.waiting[1:] {
 		first := k.waiting[0]
-		if first.Fenced() && o.now < first.until {
+		if first.Fenced() && o.now < first.until || k.unconfirmed >= parkWindow || k.unconfirmedBytes >= windowBytes {
 			return true
 		}
 		o.parkMessage(parcelOf(first.Message), first.To)
 	}
 	return false
+}
+
+func (k *parking) count(change int, p *parcel) {
+	k.unconfirmed += change
+	k.unconfirmedBytes += change * p.bytes
 }
 
 func (o *owner) parkMessage(p *parcel, q *qps.Queue) {
@@ -60,7 +68,14 @@ func (o *owner) parkMessage(p *parcel, q *qps.Queue) {
 		o.parking.serial = max(o.parking.serial+1, int64(o.now))
 		e.serial = o.parking.serial
 	}
+	o.parking.count(1, p)
+	// One that is refused leaves the window, so that its queue stops no other.
+	counted := true
 	o.parking.lane.send(&publish{to: qps.Route{RoutingKey: o.backlog(q).name}, content: e.seal(p.content), then: func(out *publish) {
+		if counted {
+			counted = false
+			o.parking.count(-1, p)
+		}
 		switch out.outcome {
 		case confirmed:
 			o.parked.Add(1)

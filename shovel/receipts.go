@@ -13,7 +13,7 @@ import (
 const (
 	// Acknowledgements wait this long for others to share a frame with, unless
 	// there are ackBatch of them or they hold up a consumer.
-	ackDelay = 5 * time.Millisecond
+	ackDelay = 20 * time.Millisecond
 	ackBatch = 128
 )
 

@@ -1,19 +1,22 @@
 package wire
 
 import (
+	"bytes"
 	"io"
 	"sync"
 )
 
-// largestKeptBuffer is the most memory that each of an outbox's two buffers keeps between writes.
-const largestKeptBuffer = 256 << 10
+const chunkBytes = 128 << 10
+
+// chunks spare large bodies the copying of a growing buffer, and are given back when idle.
+var chunks = sync.Pool{New: func() any { return bytes.NewBuffer(make([]byte, 0, chunkBytes)) }}
 
 // outbox is a writer that never blocks. Whatever gathers during one write to
 // the network goes out in the next, so a busy connection makes few system calls.
 type outbox struct {
 	mu      sync.Mutex
 	changed sync.Cond
-	waiting []byte
+	waiting []*bytes.Buffer
 	err     error // once set, nothing more is sent
 }
 
@@ -30,7 +33,15 @@ func (o *outbox) Write(p []byte) (int, error) {
 	if o.err != nil {
 		return 0, o.err
 	}
-	o.waiting = append(o.waiting, p...)
+	for rest := p; len(rest) > 0; {
+		if len(o.waiting) == 0 || o.waiting[len(o.waiting)-1].Available() == 0 {
+			chunk, _ := chunks.Get().(*bytes.Buffer)
+			o.waiting = append(o.waiting, chunk)
+		}
+		last := o.waiting[len(o.waiting)-1]
+		n, _ := last.Write(rest[:min(len(rest), last.Available())])
+		rest = rest[n:]
+	}
 	o.changed.Signal()
 	return len(p), nil
 }
@@ -46,22 +57,25 @@ func (o *outbox) stop(err error) {
 }
 
 func (o *outbox) send(w io.Writer) {
-	var batch []byte
+	var batch []*bytes.Buffer
 	for {
 		if batch = o.swap(batch[:0]); batch == nil {
 			return
 		}
-		if _, err := w.Write(batch); err != nil {
-			o.stop(err)
-		}
-		if cap(batch) > largestKeptBuffer {
-			batch = nil
+		for i, chunk := range batch {
+			// This leaves the chunk empty.
+			if _, err := chunk.WriteTo(w); err != nil {
+				o.stop(err)
+				return
+			}
+			chunks.Put(chunk)
+			batch[i] = nil
 		}
 	}
 }
 
-// swap waits for bytes to send and trades an empty buffer for them. It returns nil after stop.
-func (o *outbox) swap(empty []byte) []byte {
+// swap waits for bytes to send and trades an empty list for them. It returns nil after stop.
+func (o *outbox) swap(empty []*bytes.Buffer) []*bytes.Buffer {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for len(o.waiting) == 0 && o.err == nil {

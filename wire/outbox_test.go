@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"net"
@@ -29,16 +30,18 @@ func TestWritesGatherBehindAStalledOne(t *testing.T) {
 	})
 }
 
-func TestALargeBufferIsGivenBack(t *testing.T) {
+func TestLargeWritesArriveWholeAndLeaveNothingBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		o := newOutbox(io.Discard)
+		var got, want bytes.Buffer
+		o := newOutbox(&got)
 		defer o.stop(net.ErrClosed)
-		for _, size := range []int{16 << 20, 1, 1} {
-			_, err := o.Write(make([]byte, size))
+		for _, size := range []int{1, 16 << 20, chunkBytes, 1} {
+			_, err := io.MultiWriter(o, &want).Write(bytes.Repeat([]byte("abc"), size/3+1))
 			require.NoError(t, err)
-			synctest.Wait()
-			require.LessOrEqual(t, cap(o.waiting), largestKeptBuffer)
 		}
+		synctest.Wait()
+		require.True(t, bytes.Equal(want.Bytes(), got.Bytes()))
+		require.Empty(t, o.waiting)
 	})
 }
 
