@@ -7,11 +7,9 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
 )
 
-const (
-	// settleTimeout is how long an interrupted replay waits for the confirms
-	// that it is owed, so that those letters are not replayed twice.
-	settleTimeout = 5 * time.Second
-)
+// settleTimeout is how long an interrupted replay waits for the confirms that
+// it is owed, so that those letters are not replayed twice.
+const settleTimeout = 5 * time.Second
 
 // Progress is how far a pass over the dead letters has come.
 type Progress struct {

@@ -175,7 +175,7 @@ func (r *deadReader) openWindow() (*window, error) {
 	}
 	w := &window{ch: ch, whyClosed: watchClose(ch), largest: 1}
 	r.windows = append(r.windows, w)
-	return w, nil
+	return w, ch.Tx()
 }
 
 // consume hands over size letters, or fewer if the queue runs out.
@@ -214,18 +214,21 @@ func (r *deadReader) consume(w *window, size int, handle func(letter)) error {
 	}
 }
 
-// remove acknowledges the given deliveries of this window.
+// remove acknowledges the given deliveries of this window. A transaction hands
+// them to a quorum queue as one command: past 32 commands in flight a channel
+// holds acknowledgements back, and drops them if it is closed.
 func (w *window) remove(tags []uint64) error {
 	w.kept -= len(tags)
-	if w.kept == 0 {
-		return w.ch.Ack(tags[len(tags)-1], true)
+	all := w.kept == 0
+	if all {
+		tags = tags[len(tags)-1:]
 	}
 	for _, tag := range tags {
-		if err := w.ch.Ack(tag, false); err != nil {
+		if err := w.ch.Ack(tag, all); err != nil {
 			return err
 		}
 	}
-	return nil
+	return w.ch.TxCommit()
 }
 
 // giveBack returns the letters that stay, a window at a time.

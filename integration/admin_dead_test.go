@@ -80,10 +80,7 @@ func TestDeadListKeepsTheOrder(t *testing.T) {
 }
 
 func TestFaultDeadFilteredPassesKeepTheOrderOfTheRest(t *testing.T) {
-	n := 10_000
-	if os.Getenv("QPS_FAULTS") == "full" {
-		n = 100_000
-	}
+	n := quickOrFull(10_000, 100_000)
 	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
 		replayed := numberedWhere(n, func(i int) bool { return i%3 == 0 })
 		began := time.Now()
@@ -94,6 +91,17 @@ func TestFaultDeadFilteredPassesKeepTheOrderOfTheRest(t *testing.T) {
 
 		requireQueueHolds(t, r, replayQueue, replayed)
 		requireQueueHolds(t, r, rig.DeadQueue, numberedWhere(n, func(i int) bool { return i%3 != 0 && i%2 == 0 })[2:])
+	})
+}
+
+// The last window is removed in part, just before its channel closes.
+func TestDeadReplayOfSomeRepeatsNone(t *testing.T) {
+	t.Parallel()
+	const n, some = 1400, 1000
+	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
+		r.MustRun("dead", "replay", "--limit", strconv.Itoa(some))
+		requireQueueHolds(t, r, replayQueue, numberedWhere(some, everyNumber))
+		requireQueueHolds(t, r, rig.DeadQueue, numberedWhere(n, everyNumber)[some:])
 	})
 }
 
