@@ -1,15 +1,14 @@
 package admin
 
 import (
-	"fmt"
 	"maps"
-	"math/big"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 // Describe fills a Message's Properties, Headers, Body and Size. The result
@@ -55,19 +54,8 @@ func describeProperties(p amqp.Publishing) map[string]Text {
 // fieldText writes out any AMQP field value.
 func fieldText(value any) string {
 	switch v := value.(type) {
-	case nil:
-		return ""
-	case []byte:
-		return string(v)
-	case float32:
-		return strconv.FormatFloat(float64(v), 'f', -1, 32)
-	case float64:
-		return strconv.FormatFloat(v, 'f', -1, 64)
 	case time.Time:
 		return v.UTC().Format(time.RFC3339)
-	case amqp.Decimal:
-		scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(v.Scale)), nil)
-		return new(big.Rat).SetFrac(big.NewInt(int64(v.Value)), scale).FloatString(int(v.Scale))
 	case []any:
 		items := make([]string, len(v))
 		for i, item := range v {
@@ -81,7 +69,8 @@ func fieldText(value any) string {
 		}
 		return "{" + strings.Join(items, ", ") + "}"
 	default:
-		return fmt.Sprint(v)
+		text, _ := qps.Text(v)
+		return text
 	}
 }
 

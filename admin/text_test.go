@@ -64,7 +64,7 @@ func TestDescribe(t *testing.T) {
 	}))
 	assert.Equal(t, Message{
 		Properties: map[string]Text{"content_type": "text/plain", "delivery_mode": "2", "timestamp": "1970-01-01T00:01:00Z"},
-		Headers:    TextMap{"bytes": "42", "decimal": "-1.50", "float": "1000000", "void": "", "nested": "{a: x, b: [1, true]}"},
+		Headers:    TextMap{"bytes": "42", "decimal": "-1.5", "float": "1000000", "void": "", "nested": "{a: x, b: [1, true]}"},
 		Body:       Text(strings.Repeat("x", MaxBodyShown)),
 		Size:       MaxBodyShown + 1,
 	}, got)

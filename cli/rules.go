@@ -17,12 +17,10 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
+	"github.com/rabbit-qps/rabbit-qps/config"
 	"github.com/rabbit-qps/rabbit-qps/qps"
 	"github.com/rabbit-qps/rabbit-qps/rules"
 )
-
-// largestBody is the most that any supported broker accepts.
-const largestBody = 512 << 20
 
 func rulesCommand() *cli.Command {
 	variable := func(name string) []string { return variableFor("explain-" + name) }
@@ -220,8 +218,8 @@ func describedMessage(c *cli.Context) (*amqp.Delivery, error) {
 			return nil, usageError("--property is %s: %w", admin.Text(pair).Shown(), err)
 		}
 	}
-	size, err := rules.ParseSize(cmp.Or(c.String("body-size"), "0"))
-	if err != nil || size > largestBody {
+	size, err := config.ParseSize(cmp.Or(c.String("body-size"), "0"))
+	if err != nil || size > config.LargestMessage {
 		return nil, usageError("--body-size is %s: write a size such as 512 or 2MiB, up to 512MiB", admin.Text(c.String("body-size")).Shown())
 	}
 	d.Body = make([]byte, size)

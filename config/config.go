@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/dustin/go-humanize"
 )
 
 // The values of Config.QueueType.
@@ -28,10 +26,7 @@ const (
 	DefaultKeepSent       = "0"
 )
 
-const (
-	largestMessage = 512 << 20 // RabbitMQ's own ceiling
-	mostKeptSent   = 100_000
-)
+const mostKeptSent = 100_000
 
 // Options are the raw values of the command line. An empty one is absent.
 type Options struct {
@@ -163,12 +158,11 @@ func ParseListen(raw string) (string, error) {
 
 func parseMaxMessageSize(raw string) (int, error) {
 	text := cmp.Or(clean(raw), DefaultMaxMessageSize)
-	size, err := humanize.ParseBytes(text)
-	// humanize drops commas, and would read 1,5MiB as 15MiB.
-	if err != nil || strings.Contains(text, ",") || size < 1 || size > largestMessage {
+	size, err := ParseSize(text)
+	if err != nil || size < 1 || size > LargestMessage {
 		return 0, badValue("--max-message-size", text, "a size such as 16MiB or 500kB, up to 512MiB, with no comma")
 	}
-	return int(size), nil
+	return size, nil
 }
 
 func parseKeepSent(raw string) (int, error) {

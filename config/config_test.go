@@ -143,6 +143,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		{Options{QueueType: "stream"}, "--queue-type"},
 		{Options{Listen: "localhost"}, "--listen"},
 		{Options{MaxMessageSize: "1,5MiB"}, "--max-message-size"},
+		{Options{MaxMessageSize: "1.000"}, "--max-message-size"},
 		{Options{MaxMessageSize: "0"}, "--max-message-size"},
 		{Options{MaxMessageSize: "1GiB"}, "--max-message-size"},
 		{Options{KeepSent: "-1"}, "--keep-sent"},

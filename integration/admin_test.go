@@ -3,7 +3,6 @@ package integration
 import (
 	"context"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -320,10 +319,7 @@ func TestAdminReplayDeliversAndDoesNotLoop(t *testing.T) {
 }
 
 func TestFaultAdminStatusWithManyKeysBehindOneLock(t *testing.T) {
-	keys := 20_000
-	if os.Getenv("QPS_FAULTS") == "full" {
-		keys = 100_000
-	}
+	keys := quickOrFull(20_000, 100_000)
 	r := rig.New(t)
 	r.Start()
 	source := r.Source()

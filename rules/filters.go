@@ -1,15 +1,14 @@
 package rules
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"strconv"
-	"strings"
 
-	"github.com/dustin/go-humanize"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"go.yaml.in/yaml/v4"
+
+	"github.com/rabbit-qps/rabbit-qps/config"
 )
 
 // filters are the bounds checked before any rule.
@@ -45,22 +44,11 @@ func (p *parser) size(node *yaml.Node, field string, fallback int) int {
 		return fallback
 	}
 	text := p.text(node, field)
-	size, err := ParseSize(text)
+	size, err := config.ParseSize(text)
 	if err != nil {
 		p.fail(node, "%s is %q; %v", field, text, err)
 	}
 	return size
-}
-
-// ParseSize reads a number of bytes, with a unit or without.
-func ParseSize(text string) (int, error) {
-	size, err := humanize.ParseBytes(text)
-	// humanize drops commas, and would read 1,5MB as 15MB; it also takes 1.000 for 1.
-	_, notBare := strconv.ParseFloat(text, 64)
-	if err != nil || size > unbounded || strings.Contains(text, ",") || notBare == nil && strings.Contains(text, ".") {
-		return 0, errors.New("accepted: a whole number of bytes or a size such as 64KiB or 1.5MB, without commas")
-	}
-	return int(size), nil
 }
 
 // refusal says why a message fails the filters, if it does.

@@ -113,15 +113,6 @@ func (r *Rig) AwaitQueues(prefix string, n int) {
 	require.True(r.t, found, "waited for %d queues named %s…, and there are %d: %.20q", n, prefix, len(names), names)
 }
 
-// Queued counts the messages in all the vhost's queues, some seconds late.
-func (r *Rig) Queued() (total int) {
-	r.t.Helper()
-	for _, q := range r.Queues() {
-		total += q.Messages
-	}
-	return total
-}
-
 // Permissions are a user's patterns in one vhost.
 type Permissions struct {
 	Configure string `json:"configure"`
