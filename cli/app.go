@@ -89,6 +89,9 @@ func newApp(version string, stdin io.Reader, stdout, stderr io.Writer) *cli.App 
 	for _, command := range withDescendants(app.Commands) {
 		command.OnUsageError = onUsageError
 		command.HideHelpCommand = true // or a key could not be called "help"
+		if command.Action == nil {
+			command.ArgsUsage = "COMMAND"
+		}
 	}
 	return app
 }
@@ -98,10 +101,19 @@ func run(ctx context.Context, app *cli.App, args []string) int {
 	if err == nil {
 		err = app.RunContext(ctx, append([]string{app.Name}, arranged...))
 	}
-	if err == nil || ctx.Err() != nil && errors.Is(err, context.Canceled) {
+	if err == nil {
 		return 0
 	}
-	return report(app.ErrWriter, err)
+	return report(app.ErrWriter, unfinished(err))
+}
+
+// unfinished words an interruption. It is a failure, which a script must not take
+// for done: a command that is meant to run until it is stopped returns nil.
+func unfinished(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return errors.New("interrupted before it had finished")
+	}
+	return err
 }
 
 // report writes an error as one harmless line, and returns its exit code.

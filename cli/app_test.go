@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -111,16 +112,22 @@ func TestHelpAndVersion(t *testing.T) {
 	}
 }
 
-func TestAnInterruptedCommandExits0(t *testing.T) {
+func TestAnInterruptionIsAFailureButForStart(t *testing.T) {
+	// A broker that never answers.
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	address := silent.Addr().String()
+
 	ctx, interrupt := context.WithCancel(t.Context())
-	var output bytes.Buffer
-	app := newApp("", nil, &output, &output)
-	app.Commands = append(app.Commands, &cli.Command{Name: "wait", Action: func(c *cli.Context) error {
-		interrupt()
-		return fmt.Errorf("waiting: %w", c.Err())
-	}})
-	require.Zero(t, run(ctx, app, []string{"wait"}))
-	require.Empty(t, output.String())
+	interrupt()
+	for command, want := range map[string]int{"start": 0, "init": exitFailure, "clean": exitFailure, "status": exitFailure} {
+		var stdout, stderr bytes.Buffer
+		args := []string{command, "--connection", "amqp://" + address, "--management", "http://" + address}
+		require.Equal(t, want, run(ctx, newApp("", nil, &stdout, &stderr), args), command)
+		require.Equal(t, want != 0, strings.Contains(stderr.String(), "interrupted before it had finished"), stderr.String())
+		require.Empty(t, stdout.String())
+	}
 }
 
 func TestHealth(t *testing.T) {

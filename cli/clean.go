@@ -11,9 +11,10 @@ import (
 
 func cleanCommand() *cli.Command {
 	return &cli.Command{
-		Name:   "clean",
-		Usage:  "delete idle key queues, and exit; safe at any moment",
-		Action: cleanUp,
+		Name:        "clean",
+		Usage:       "delete idle key queues, and exit; safe at any moment",
+		Description: globalOptionsOnly,
+		Action:      cleanUp,
 	}
 }
 

@@ -75,7 +75,7 @@ func runDemo(c *cli.Context) error {
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGHUP)
 	defer stop()
-	return unfinished(demo.Run(ctx, cfg, d, demo.Options{Keep: c.Bool("keep"), Live: c.Bool("live"), Out: c.App.Writer, Log: log}))
+	return demo.Run(ctx, cfg, d, demo.Options{Keep: c.Bool("keep"), Live: c.Bool("live"), Out: c.App.Writer, Log: log})
 }
 
 func removeDemo(c *cli.Context) error {
@@ -88,7 +88,7 @@ func removeDemo(c *cli.Context) error {
 		return err
 	}
 	if err := demo.Remove(c.Context, cfg, id); err != nil {
-		return unfinished(err)
+		return err
 	}
 	return say(c, "removed the demo %s", id)
 }

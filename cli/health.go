@@ -49,8 +49,7 @@ func health(c *cli.Context) error {
 	client := http.Client{Timeout: healthTimeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Do(request)
 	if err != nil {
-		// Not %w: a check that was interrupted has not passed.
-		return fmt.Errorf("not %s: %s: check that start is running with --listen %s", state, err.Error(), listen)
+		return fmt.Errorf("not %s: %w: check that start is running with --listen %s", state, err, listen)
 	}
 	_ = response.Body.Close()
 	if response.StatusCode != http.StatusOK {

@@ -11,9 +11,10 @@ import (
 
 func initCommand() *cli.Command {
 	return &cli.Command{
-		Name:   "init",
-		Usage:  "declare the exchanges and queues, and exit",
-		Action: initialise,
+		Name:        "init",
+		Usage:       "declare the exchanges and queues, and exit",
+		Description: globalOptionsOnly,
+		Action:      initialise,
 	}
 }
 

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"context"
-	"errors"
 	"fmt"
 
 	"github.com/urfave/cli/v2"
@@ -18,18 +16,10 @@ func withClient(c *cli.Context, do func(*admin.Client) error) error {
 	}
 	client, err := admin.Connect(c.Context, cfg)
 	if err != nil {
-		return unfinished(err)
+		return err
 	}
 	defer client.Close()
-	return unfinished(do(client))
-}
-
-// unfinished makes an interruption a failure: a script must not take it for done.
-func unfinished(err error) error {
-	if errors.Is(err, context.Canceled) {
-		return errors.New("interrupted before it had finished")
-	}
-	return err
+	return do(client)
 }
 
 // ask gives one command to the owner.

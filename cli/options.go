@@ -9,6 +9,9 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/config"
 )
 
+// globalOptionsOnly is the help of a command that has no options of its own.
+const globalOptionsOnly = "It takes the global options, of which --connection is required: see rabbit-qps help."
+
 // globalOptions are all text, so that config is the one place that reads them.
 func globalOptions() []cli.Flag {
 	text := func(name, usage, absent string) cli.Flag {

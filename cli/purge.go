@@ -9,7 +9,7 @@ import (
 func purgeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "purge",
-		Usage:     "discard all that waits on a key",
+		Usage:     "discard all that waits on a key, or the overflow of a lock or shared limit",
 		ArgsUsage: "KEY --yes",
 		Flags:     []cli.Flag{yesFlag()},
 		Action:    purge,

@@ -9,7 +9,7 @@ import (
 func resumeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "resume",
-		Usage:     "end a key's pause or hold",
+		Usage:     "end the pause or hold of a key, lock or shared limit",
 		ArgsUsage: "KEY",
 		Action: func(c *cli.Context) error {
 			if err := expectArgs(c, 1, 1); err != nil {

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"net"
 	"os"
 	"os/signal"
 	"runtime"
@@ -20,13 +18,16 @@ import (
 // memoryLimit makes the collector work harder before a small container is killed.
 const memoryLimit = 200<<20 + ballast
 
+// ballast keeps the collector from running every thousand messages on a small heap.
+// Memory that is never touched counts toward its target, but not toward the process.
 const ballast = 10 << 20
 
 func startCommand() *cli.Command {
 	return &cli.Command{
-		Name:   "start",
-		Usage:  "declare what is missing, then pace messages until stopped",
-		Action: start,
+		Name:        "start",
+		Usage:       "declare what is missing, then pace messages until stopped",
+		Description: globalOptionsOnly,
+		Action:      start,
 	}
 }
 
@@ -38,8 +39,6 @@ func start(c *cli.Context) error {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memoryLimit)
 	}
-	// With a small heap the collector would run every thousand messages. Memory
-	// that is never touched counts toward its target, but not toward the process.
 	defer runtime.KeepAlive(make([]byte, ballast))
 	// It reloads the rules, and must not end an instance that has none.
 	signal.Ignore(syscall.SIGHUP)
@@ -48,9 +47,9 @@ func start(c *cli.Context) error {
 		return service.Run(c.Context)
 	}
 
-	listener, err := net.Listen("tcp", cfg.Listen)
+	listener, err := dashboard.Listen(cfg.Listen)
 	if err != nil {
-		return fmt.Errorf("%w: give --listen a free address on this host", err)
+		return err
 	}
 	log.Info("listening", "address", listener.Addr().String())
 	// Health checks are answered until the service has finished stopping.

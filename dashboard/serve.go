@@ -27,6 +27,15 @@ var embedded embed.FS
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
+// Listen opens the port for Serve.
+func Listen(address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w: give --listen a free address on this host", err)
+	}
+	return listener, nil
+}
+
 // Serve answers on listener until ctx ends, and then returns nil. totals gives
 // this process's figures; it must not wait for the broker.
 func Serve(ctx context.Context, listener net.Listener, cfg config.Config, totals func() admin.Totals, log *slog.Logger) error {

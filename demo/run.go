@@ -60,7 +60,13 @@ func Run(ctx context.Context, cfg config.Config, d Demo, options Options) (err e
 	r.line("")
 	r.field("Broker", "RabbitMQ %s at %s", r.version(), cfg.Nodes[r.conn.Node])
 	r.field("Names", "%s, shown below without the prefix", r.name("*"))
-	defer func() { err = errors.Join(err, r.tidy()) }()
+	defer func() {
+		untidy := r.tidy()
+		if untidy != nil && ctx.Err() != nil {
+			err = nil // or the interruption would be reported in its place
+		}
+		err = errors.Join(err, untidy)
+	}()
 	if err := r.declare(); err != nil {
 		return err
 	}

@@ -84,9 +84,9 @@ func (r *run) startSidecar() (err error) {
 	if cfg.Listen == "" {
 		return nil
 	}
-	listener, err := net.Listen("tcp", cfg.Listen)
+	listener, err := dashboard.Listen(cfg.Listen)
 	if err != nil {
-		return fmt.Errorf("%w: give --listen a free address on this host", err)
+		return err
 	}
 	s.group.Go(func() error { return dashboard.Serve(s.running, listener, cfg, s.service.Totals, r.Log) })
 	s.dashboard = browsable(listener.Addr().(*net.TCPAddr))
