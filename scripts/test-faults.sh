@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the long fault tests, then the contract tests on each kind of broker that rabbit-qps supports.
-# With arguments, runs only the suites that they name.
+# Runs the long fault and scale tests, then the contract tests on each kind of broker that rabbit-qps supports.
+# With arguments, runs only the suites that they name. It ends by listing the failed tests, and where their output is kept.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -18,6 +18,7 @@ contract() { run -run '^TestContract' -parallel 16; }
 suite() {
 	case $1 in
 	faults) QPS_FAULTS=full run -run '^TestFault' ;;
+	scale) QPS_FAULTS=full run -run '^TestContractAtScale' ;;
 	3.10.8 | 3.13.7 | 4.2.5) RABBITMQ_VERSION="$1" contract ;;
 	strict) RABBITMQ_VERSION=4.2.5 BROKER_CONF="$denied_by_4_3" contract ;;
 	quorum) QPS_QUEUE_TYPE=quorum contract ;;
@@ -26,10 +27,19 @@ suite() {
 	esac
 }
 
-[ $# -gt 0 ] || set -- faults 3.10.8 3.13.7 4.2.5 strict quorum restricted
-failed=
+[ $# -gt 0 ] || set -- faults scale 3.10.8 3.13.7 4.2.5 strict quorum restricted
+logs=$(mktemp -d "${TMPDIR:-/tmp}/rabbit-qps-faults.XXXXXX")
+failed=()
 for name; do
 	echo "== $name"
-	suite "$name" || failed="$failed $name"
+	suite "$name" 2>&1 | tee "$logs/$name.log" || failed+=("$name")
 done
-[ -z "$failed" ] || { echo "failed:$failed" >&2 && exit 1; }
+if [ ${#failed[@]} = 0 ]; then
+	rm -r "$logs"
+	exit
+fi
+for name in "${failed[@]}"; do
+	echo "== FAILED: $name, whose output is in $logs/$name.log"
+	grep -anE '^ *--- FAIL|^panic:' "$logs/$name.log" || tail -n 5 "$logs/$name.log"
+done >&2
+exit 1
