@@ -6,10 +6,9 @@ COPY . .
 ARG VERSION=dev
 RUN make build VERSION="$VERSION"
 
-# The binary is static. It needs only root certificates for TLS, and time zones for rules.
+# The binary is static. It needs only root certificates for TLS.
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /usr/share/zoneinfo /usr/share/zoneinfo
 COPY --from=build /src/rabbit-qps /rabbit-qps
 USER 65532:65532
 ENTRYPOINT ["/rabbit-qps"]
