@@ -2,16 +2,21 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 BUILD := CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 
-.PHONY: build test test-faults lint demo demo-live bench dist
+.PHONY: build test-tools test test-faults lint demo demo-live bench dist
 
 build:
 	$(BUILD) -o rabbit-qps .
 
+# gcc is for the race detector. Without apt, install the like yourself.
+TEST_PACKAGES = gcc libc6-dev python3-pika python3-celery amqp-tools chromium $(shell command -v promtool >/dev/null || echo prometheus)
+test-tools:
+	@if command -v apt-get >/dev/null; then scripts/apt-install.sh $(TEST_PACKAGES); fi
+
 # One package at a time, so that nothing else loads the machine while the integration tests judge timing.
-test:
+test: test-tools
 	go test -race -count=1 -p 1 -timeout 20m ./...
 
-test-faults:
+test-faults: test-tools
 	scripts/test-faults.sh
 
 lint:
