@@ -1,8 +1,13 @@
 package qps
 
+import "slices"
+
 // anteroomWait is how long a message from the anteroom may wait in memory. Its
 // line was about to spill already.
 const anteroomWait = 2 * loadAhead
+
+// anteroomPull is small, because its messages are settled out of order.
+const anteroomPull = 128
 
 // anteroom is an overflow for lines whose queues cannot be made as fast as their
 // messages come. Without it they would fill the memory, and stop ingress for
@@ -35,6 +40,18 @@ func (s *Scheduler) openAnteroom() {
 	}
 	s.anteroom.opening = true
 	s.wake(&s.anteroom.task)
+}
+
+// inAnteroom reports whether a new message's line has come out of the anteroom,
+// and still waits for its queue.
+func (s *Scheduler) inAnteroom(m *Message) bool {
+	if s.anteroom == nil || s.declaring < s.tuning.Crowd || m.from == s.anteroom.queue {
+		return false
+	}
+	k := s.keys[m.Key]
+	return k != nil && slices.ContainsFunc(k.lines, func(l *line) bool {
+		return l.priority == m.Priority && len(l.back) > 0 && l.back[len(l.back)-1].from == s.anteroom.queue
+	})
 }
 
 func (a *anteroom) open(s *Scheduler) {
@@ -74,7 +91,7 @@ func (a *anteroom) step(s *Scheduler) Time {
 		// The other half is for ingress.
 		return s.now.Add(stallRetry)
 	default:
-		s.pull(q, s.tuning.LongLine, pullBytes, withinShare)
+		s.pull(q, anteroomPull, pullBytes, withinShare)
 	}
 	return Never
 }

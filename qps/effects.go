@@ -61,6 +61,8 @@ type Pull struct {
 	// Expect is how many the queue holds once earlier Returns have landed; 0
 	// if there were none.
 	Expect int
+	// InTurn pulls must reach the queue after its earlier Returns.
+	InTurn bool
 	// Discard purges the queue in place of reading it.
 	Discard bool
 }

@@ -150,6 +150,9 @@ func (s *Scheduler) overflowFor(m *Message) *overflow {
 	if m.LIFO {
 		return nil
 	}
+	if s.inAnteroom(m) {
+		return &s.anteroom.overflow
+	}
 	holding := func(id limitID) *overflow {
 		if l := s.limits[id]; l != nil {
 			if o := l.overflow(m.Priority); o != nil && o.holds() {

@@ -3,9 +3,9 @@ package qps
 import "github.com/rabbit-qps/rabbit-qps/batching"
 
 const (
-	// MaxPulls is how many pulls may be under way.
-	MaxPulls = 64
-	maxPull  = 2000
+	// maxRunning pulls may be under way, each of up to maxPull messages.
+	maxRunning = 64
+	maxPull    = 2000
 	// unknownBytes is reserved for a message from a queue that was never read.
 	unknownBytes = 64 << 10
 )
@@ -59,7 +59,7 @@ func (s *Scheduler) nextPulls() (urgency, bool) {
 	budget := s.tuning.PulledBytes * 5 / 4
 	ceilings := [urgencies]int{withinShare: 2*budget + batching.MaxBytes, completing: budget + batching.MaxBytes, beyondShare: budget, surveying: budget}
 	for u, list := range s.pulls.lists {
-		if len(list) > 0 && s.pulls.running < MaxPulls && s.pulledBytes < ceilings[u] {
+		if len(list) > 0 && s.pulls.running < maxRunning && s.pulledBytes < ceilings[u] {
 			return urgency(u), true
 		}
 	}
@@ -92,10 +92,11 @@ func (s *Scheduler) startPull(q *Queue) {
 		typical = unknownBytes
 	}
 	q.pull = pullState{running: true, discarding: q.purging, unsure: q.parking, reserved: min(bytes, min(count, q.stored)*typical)}
+	inTurn := q.ID.ofLine() || q.returned > 0
 	q.returned = 0
 	s.pulledBytes += q.pull.reserved
 	s.pulls.running++
-	s.effects.Pulls = append(s.effects.Pulls, Pull{q, count, bytes, expect, q.purging})
+	s.effects.Pulls = append(s.effects.Pulls, Pull{q, count, bytes, expect, inTurn, q.purging})
 }
 
 // Pulled reports a pull's messages, and how many the broker said were left.

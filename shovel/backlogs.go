@@ -7,25 +7,24 @@ import (
 )
 
 const (
-	declarers = 4
-	deleters  = 2
+	declarers  = 3
+	deleters   = 2
+	maxPullers = 256
 )
 
 // backlogs makes, reads and deletes the scheduler's queues.
 type backlogs struct {
 	known   map[*qps.Queue]*backlog
 	pullers []*puller
-	made    int
+	turn    int
 
 	declaring, declaringFirst, deleting crew
 }
 
 type backlog struct {
 	name string
-	// puller is always the same one, so that the queue sees our requeues and
-	// pulls in the order that we made them.
+	// puller made the last pull.
 	puller *puller
-	pulled bool
 }
 
 // crew runs jobs beside the loop, a few at a time.
@@ -63,7 +62,7 @@ func (c *crew) dispatch() {
 func (o *owner) startBacklogs() {
 	o.backlogs = backlogs{
 		known:     map[*qps.Queue]*backlog{},
-		pullers:   make([]*puller, max(1, min(qps.MaxPulls, int(o.consume.Config.ChannelMax)/8))),
+		pullers:   make([]*puller, max(1, min(maxPullers, int(o.consume.Config.ChannelMax)/8))),
 		declaring: crew{free: declarers}, declaringFirst: crew{free: declarers}, deleting: crew{free: deleters},
 	}
 }
@@ -71,22 +70,30 @@ func (o *owner) startBacklogs() {
 func (o *owner) backlog(q *qps.Queue) *backlog {
 	b := o.backlogs.known[q]
 	if b == nil {
-		slot := &o.backlogs.pullers[o.backlogs.made%len(o.backlogs.pullers)]
-		if *slot == nil {
-			*slot = newPuller(o)
-		}
-		o.backlogs.made++
-		b = &backlog{name: o.names.Backlog(q.ID), puller: *slot}
+		b = &backlog{name: o.names.Backlog(q.ID)}
 		o.backlogs.known[q] = b
 	}
 	return b
 }
 
+func (o *owner) nextPuller() *puller {
+	o.backlogs.turn++
+	slot := &o.backlogs.pullers[o.backlogs.turn%len(o.backlogs.pullers)]
+	if *slot == nil {
+		*slot = newPuller(o)
+	}
+	return *slot
+}
+
 func (o *owner) tendBacklogs(e *qps.Effects) {
 	for _, pull := range e.Pulls {
 		b := o.backlog(pull.From)
-		b.puller.inbox.put(pullJob{pull, b.name, !b.pulled})
-		b.pulled = true
+		first := b.puller == nil
+		if first || !pull.InTurn {
+			// The broker walks a channel's waiting deliveries for each acknowledgement past them.
+			b.puller = o.nextPuller()
+		}
+		b.puller.inbox.put(pullJob{pull, b.name, first})
 	}
 	for _, q := range e.Declares {
 		declarers := &o.backlogs.declaring

@@ -19,6 +19,8 @@ const (
 	windowBytes                = 6 << 20
 	// maxWaiting messages on a channel make every later acknowledgement on it slow.
 	maxWaiting = 48
+	// While messages keep waiting, a smaller prefetch leaves fewer on each channel.
+	crowdedPrefetch = 300
 	// clogged is how long a consumer may stay full of messages that are not confirmed.
 	clogged = 250 * time.Millisecond
 )
@@ -34,6 +36,8 @@ type intake struct {
 	// typicalBytes is a moving average.
 	typicalBytes int
 	consumers    int
+	// sinceCrowded counts messages since a consumer last left for that reason.
+	sinceCrowded int
 }
 
 // consumer is one spell of reading on one channel.
@@ -43,15 +47,15 @@ type consumer struct {
 	prefetch int
 	name     string
 	// leave is closed, by the loop, when it should move on.
-	leave   chan struct{}
-	leaving bool
+	leave            chan struct{}
+	leaving, crowded bool
 	// misfit is true when its prefetch no longer suits the messages.
 	misfit    atomic.Bool
 	fullSince qps.Time
 }
 
 func newIntake(o *owner, queue string, read func(*amqp.Delivery) *parcel) *intake {
-	return &intake{o: o, queue: queue, read: read}
+	return &intake{o: o, queue: queue, read: read, sinceCrowded: 2 * maxPrefetch}
 }
 
 // pick finds an idle channel, or a new one, or else the least loaded.
@@ -84,7 +88,11 @@ func (t *intake) fittingPrefetch() int {
 	if t.typicalBytes == 0 {
 		return firstPrefetch
 	}
-	return min(max(windowBytes/t.typicalBytes, 2), maxPrefetch)
+	most := maxPrefetch
+	if t.sinceCrowded < 2*maxPrefetch {
+		most = crowdedPrefetch
+	}
+	return min(max(windowBytes/t.typicalBytes, 2), most)
 }
 
 // consume reads until the consumer should move on, and to the end of its deliveries.
@@ -113,6 +121,9 @@ func (t *intake) consume() error {
 		case <-leave:
 			if t.o.quorum() {
 				return nil
+			}
+			if c.crowded {
+				t.sinceCrowded = 0
 			}
 			leave = nil
 			cancel()
@@ -154,6 +165,7 @@ func (t *intake) afterShedding(c *consumer, shed []uint64) error {
 func (t *intake) accept(c *consumer, p *parcel) {
 	p.receipts, p.source = &c.inlet.receipts, &c.tally
 	c.inlet.load.Add(1)
+	t.sinceCrowded++
 	c.bytes.Add(int64(p.bytes))
 	t.typicalBytes = cmp.Or(t.typicalBytes, p.bytes)
 	t.typicalBytes += (p.bytes - t.typicalBytes) / 32
@@ -184,7 +196,7 @@ func (o *owner) rotateConsumers() qps.Time {
 		if c.leaving || !room || o.quorum() && !full || !stuck && !crowded && !c.misfit.Load() {
 			continue
 		}
-		c.leaving = true
+		c.leaving, c.crowded = true, crowded
 		if close(c.leave); o.quorum() {
 			o.freeze(&c.tally, func() error { return c.inlet.cancel(c.name) })
 		}

@@ -144,6 +144,6 @@ func (r *receipts) answer(parcels []*parcel, send func(tag uint64, multiple bool
 // quorum queue's channel may hold some back, and drops them if it is closed.
 func (o *owner) awaitAcks() {
 	if o.quorum() {
-		time.Sleep(250 * time.Millisecond)
+		time.Sleep(400 * time.Millisecond)
 	}
 }
