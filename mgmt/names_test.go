@@ -31,7 +31,7 @@ func TestStoredFormat(t *testing.T) {
 	})
 	require.NoError(t, err)
 	require.Equal(t, qps.QueueID{Kind: qps.StackQueue, Name: "abc", Priority: 1, Index: 2}, id)
-	require.Equal(t, []string{"line", "stack", "lock-overflow", "shared-overflow", "delay"}, kindNames)
+	require.Equal(t, []string{"line", "stack", "lock-overflow", "shared-overflow", "delay", "anteroom"}, kindNames)
 }
 
 func TestOwnNames(t *testing.T) {
