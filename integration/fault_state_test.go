@@ -46,7 +46,8 @@ func TestFaultCrashLoopEarnsNothing(t *testing.T) {
 		}
 		requireArrived(1, 10, 10)
 		crashLoop()
-		awaitWaiting(t, r, source.Sent-21)
+		// A kill in the middle of a spill leaves some twice.
+		rig.Await(t, rig.Patience, "the rest to be waiting", func() bool { return ownerView(t, r).Totals.Waiting >= source.Sent-21 })
 		requireArrived(1, 10, 10)
 	})
 }

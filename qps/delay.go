@@ -5,8 +5,11 @@ import "time"
 const (
 	// rungCount rungs wait 1 s, 4 s, 16 s, … 194 days. They are a stored format.
 	rungCount = 13
+	// rungSpare is left of a delay after its last rung, so that a slow pull
+	// neither makes a message late nor lets a later one pass it.
+	rungSpare = time.Second
 	// rungLead is how early a message may leave its rung. It is never released
-	// early: its last second is spent in memory.
+	// early: it waits out the rest in memory.
 	rungLead = 250 * time.Millisecond
 )
 
@@ -31,26 +34,26 @@ func (r *rung) attach(q *Queue) { r.queue, q.user = q, &r.task }
 // delay puts a message on the longest rung that does not outlast its x-delay.
 func (s *Scheduler) delay(m *Message) {
 	for i := rungCount - 1; i >= 0; i-- {
-		if r := &s.rungs[i]; r.wait() <= m.Joined.Sub(s.now) {
+		if r := &s.rungs[i]; r.wait()+rungSpare <= m.Joined.Sub(s.now) {
 			m.Entered = s.now
 			r.back = append(r.back, m)
 			s.wake(&r.task)
 			return
 		}
 	}
-	last := &lastSecond{message: m}
+	last := &nearlyDue{message: m}
 	last.owner = last
 	s.soon++
 	s.wakeAt(&last.task, m.Joined)
 }
 
-// lastSecond is a delayed message that is nearly due.
-type lastSecond struct {
+// nearlyDue is a delayed message that is nearly due.
+type nearlyDue struct {
 	task
 	message *Message
 }
 
-func (l *lastSecond) step(s *Scheduler) Time {
+func (l *nearlyDue) step(s *Scheduler) Time {
 	s.soon--
 	s.dispatch(l.message)
 	return Never

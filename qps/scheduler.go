@@ -59,7 +59,7 @@ type Scheduler struct {
 	// ingressBytes and pulledBytes count from arrival until Settled; the second
 	// includes pulls under way. backBytes counts what has never left memory.
 	ingressBytes, pulledBytes, backBytes int
-	// soon counts delayed messages that wait out their last second in memory.
+	// soon counts delayed messages that wait out the rest in memory.
 	soon int
 	// needs and batch are scratch space.
 	needs []need

@@ -41,6 +41,16 @@ func (s *Scheduler) spill(l *line) Time {
 	return Never
 }
 
+// Spill has a key's messages leave memory without waiting any longer.
+func (s *Scheduler) Spill(key string) {
+	if k := s.keys[key]; k != nil {
+		for _, l := range k.lines {
+			l.spilling = len(l.back) > 0
+		}
+		s.wake(&k.task)
+	}
+}
+
 // farBehind reports whether the back has no chance of going soon.
 func (s *Scheduler) farBehind(l *line) bool {
 	long, span := s.tuning.LongLine, s.tuning.MaxWait

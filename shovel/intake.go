@@ -15,7 +15,7 @@ import (
 const (
 	maxIntakeChannels = 512
 	// The prefetch is fitted to windowBytes of the messages seen lately.
-	firstPrefetch, maxPrefetch = 8, 1000
+	firstPrefetch, maxPrefetch = 1, 1000
 	windowBytes                = 6 << 20
 	// maxWaiting messages on a channel make every later acknowledgement on it slow.
 	maxWaiting = 48
@@ -177,7 +177,7 @@ func (t *intake) accept(c *consumer, p *parcel) {
 
 // rotateConsumers cancels those that should move on, and returns when to look again.
 func (o *owner) rotateConsumers() qps.Time {
-	room, next := o.scheduler.HasRoom() && o.parking.deadBytes < windowBytes, qps.Never
+	room, next := o.scheduler.HasRoom() && o.parking.deadBytes < windowBytes, o.hurryFrozen()
 	o.upkeep.room.Store(room)
 	for _, c := range o.consumers {
 		full := c.unacked >= c.prefetch
@@ -188,9 +188,9 @@ func (o *owner) rotateConsumers() qps.Time {
 		}
 		stuck := full && o.now.Sub(c.fullSince) >= clogged
 		if full && !stuck {
-			next = c.fullSince.Add(clogged)
+			next = min(next, c.fullSince.Add(clogged))
 		}
-		crowded := c.waiting >= c.prefetch/2 || c.waiting >= maxWaiting && !o.quorum()
+		crowded := 2*c.waiting >= c.prefetch || c.waiting >= maxWaiting && !o.quorum()
 		// Without room, the prefetch is what holds the rest back. Only a full
 		// consumer can be frozen.
 		if c.leaving || !room || o.quorum() && !full || !stuck && !crowded && !c.misfit.Load() {

@@ -78,10 +78,10 @@ func (l *lane) run() error {
 		var first <-chan struct{}
 		if len(l.sent) > 0 {
 			first = l.sent[0].confirm.Done()
-			if !sweeping {
-				sweeping = true
-				sweep.Reset(busyTick)
-			}
+		}
+		if !sweeping && len(l.sent)+len(l.unsent) > 0 {
+			sweeping = true
+			sweep.Reset(busyTick)
 		}
 		select {
 		case <-l.o.ctx.Done():
@@ -116,7 +116,8 @@ func (l *lane) open() (err error) {
 }
 
 func (l *lane) publishUnsent() error {
-	for len(l.unsent) > 0 && (l.suspects == 0 || len(l.sent) == 0) {
+	// A process that was frozen wakes up here too, with what another owner has sent since.
+	for len(l.unsent) > 0 && (l.suspects == 0 || len(l.sent) == 0) && l.o.held(l.o.clock.now()) {
 		if l.ch == nil {
 			if err := l.open(); err != nil {
 				return err

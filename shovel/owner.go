@@ -211,8 +211,10 @@ func (o *owner) drain(stop context.Context) error {
 	deadline := time.After(patience)
 	for {
 		o.handleEvents()
-		o.writeState()
-		o.sendParks()
+		if o.held(o.now) {
+			o.writeState()
+			o.sendParks()
+		}
 		o.flushAcks(true)
 		if o.inFlight == 0 || o.consume.IsClosed() || o.release.IsClosed() && o.park.IsClosed() {
 			break

@@ -2,6 +2,7 @@ package shovel
 
 import (
 	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -67,10 +68,15 @@ func (p *parcel) stamp(now qps.Time) {
 }
 
 func (p *parcel) noteWaiting() {
-	if p.Waiting() {
-		p.waited = true
-		p.source.waiting++
+	if !p.Waiting() {
+		return
 	}
+	t := p.source
+	p.waited = true
+	if t.waiting++; len(t.waiters) > 2*t.waiting {
+		t.waiters = slices.DeleteFunc(t.waiters, func(p *parcel) bool { return !p.Waiting() })
+	}
+	t.waiters = append(t.waiters, p)
 }
 
 func (p *parcel) destinations() []qps.Route {

@@ -38,6 +38,8 @@ type tally struct {
 	bytes atomic.Int64
 	// emptied, if set, is called when unacked falls to 0.
 	emptied func()
+	// waiters are the waiting, and some that no longer are.
+	waiters []*parcel
 	frozen  *freeze
 }
 
