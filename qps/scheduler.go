@@ -10,8 +10,8 @@ const Settling = time.Second
 type Tuning struct {
 	// MaxWait is how long a message stays in memory, unacknowledged.
 	MaxWait time.Duration
-	// LongLine is how many messages with over MaxWait of work spill at once,
-	// and the size of a lifo segment.
+	// LongLine is the size of a lifo segment, and of a backlog whose new
+	// messages never wait in memory.
 	LongLine int
 	// Crowd is how many keys behind one limit share an overflow queue in place
 	// of getting one each; at Throng they do so without waiting for MaxWait.

@@ -62,6 +62,11 @@ func (s *Scheduler) farBehind(l *line) bool {
 		}
 		long, span = 0, span/10
 	}
+	if !l.lifo && l.key.waitsOn != WaitsOnBatch {
+		// A flood that waits in memory slows ingress for everyone. A segment
+		// should be full, though, and a batch may fill long before it is due.
+		long = min(long, 2*shortLine)
+	}
 	return waiting >= long && s.work(l.key, waiting) > float64(span)
 }
 
