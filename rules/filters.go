@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/rabbit-qps/rabbit-qps/config"
+	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 // filters are the bounds checked before any rule.
@@ -61,51 +62,11 @@ func (f filters) refusal(d *amqp.Delivery) string {
 	case f.maxHeaderSize == unbounded && f.maxHeaderDepth == unbounded:
 		return ""
 	}
-	switch size, depth := measureTable(d.Headers); {
-	case size > f.maxHeaderSize:
-		return fmt.Sprintf("filter max_header_size: the headers have %d bytes; accepted: at most %d", size, f.maxHeaderSize)
-	case depth > f.maxHeaderDepth:
-		return fmt.Sprintf("filter max_header_depth: the headers are %d deep; accepted: at most %d", depth, f.maxHeaderDepth)
+	switch size := qps.MeasureTable(d.Headers); {
+	case size.Bytes > f.maxHeaderSize:
+		return fmt.Sprintf("filter max_header_size: the headers have %d bytes; accepted: at most %d", size.Bytes, f.maxHeaderSize)
+	case size.Depth > f.maxHeaderDepth:
+		return fmt.Sprintf("filter max_header_depth: the headers are %d deep; accepted: at most %d", size.Depth, f.maxHeaderDepth)
 	}
 	return ""
-}
-
-// measureTable gives the bytes that a table's fields take in AMQP's encoding,
-// and its depth, which is 1 if it holds no table or array.
-func measureTable(table amqp.Table) (size, depth int) {
-	for name, v := range table {
-		fieldSize, fieldDepth := measureField(v)
-		size, depth = size+1+len(name)+fieldSize, max(depth, fieldDepth)
-	}
-	return size, depth + 1
-}
-
-func measureField(field any) (size, depth int) {
-	const tag, length = 1, 4
-	switch v := field.(type) {
-	case nil:
-		return tag, 0
-	case bool, int8, uint8:
-		return tag + 1, 0
-	case int16, uint16:
-		return tag + 2, 0
-	case int32, uint32, float32, int:
-		return tag + 4, 0
-	case amqp.Decimal:
-		return tag + 5, 0
-	case string:
-		return tag + length + len(v), 0
-	case []byte:
-		return tag + length + len(v), 0
-	case amqp.Table:
-		size, depth = measureTable(v)
-		return tag + length + size, depth
-	case []any:
-		for _, item := range v {
-			itemSize, itemDepth := measureField(item)
-			size, depth = size+itemSize, max(depth, itemDepth)
-		}
-		return tag + length + size, depth + 1
-	}
-	return tag + 8, 0
 }

@@ -42,8 +42,13 @@ func TestShrinkCutsOnlyWhatItMust(t *testing.T) {
 	headers["large"], headers["nested"] = make([]byte, 5000), amqp.Table{"inner": make([]byte, 9000)}
 	require.Empty(t, shrink(headers, 20_000))
 	require.Contains(t, shrink(headers, 4000), "2 of its headers")
-	bytes, _ := measure(headers)
-	require.Equal(t, 4000, bytes)
+	require.Equal(t, 4000, qps.MeasureTable(headers).Bytes)
 	delete(headers, "large")
 	require.Equal(t, format1(), headers)
+}
+
+func TestHeadersAreMeasuredAsTheyAreEncoded(t *testing.T) {
+	// A name has a byte of length, a value a byte of type, and text, arrays and tables four of length.
+	headers := amqp.Table{"a": []any{nil, true, int16(1), 1, amqp.Decimal{}, 1.5, amqp.Table{"b": "xy"}}}
+	require.Equal(t, qps.Size{Bytes: 2 + 5 + 1 + 2 + 3 + 5 + 6 + 9 + 5 + 2 + 7, Fields: 9, Depth: 3}, qps.MeasureTable(headers))
 }

@@ -89,9 +89,9 @@ func (r *reader) wrap(d *amqp.Delivery) (p *parcel, headerBytes int) {
 		}
 		p.content.Headers[userHeader], p.content.UserId = d.UserId, ""
 	}
-	headerBytes, fields := measure(p.content.Headers)
-	p.bytes = parcelOverhead + cap(d.Body) + headerBytes + fields*fieldOverhead
-	return p, headerBytes
+	size := qps.MeasureTable(p.content.Headers)
+	p.bytes = parcelOverhead + cap(d.Body) + size.Bytes + size.Fields*fieldOverhead
+	return p, size.Bytes
 }
 
 func (r *reader) read(d *amqp.Delivery, e envelope) *parcel {

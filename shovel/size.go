@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 const (
@@ -17,31 +19,6 @@ const (
 	// What a parcel, and each field in its headers, takes in memory.
 	parcelOverhead, fieldOverhead = 900, 48
 )
-
-// measure gives a value's size on the wire, or a little more, and counts its fields.
-func measure(value any) (bytes, fields int) {
-	add := func(name string, v any) {
-		b, f := measure(v)
-		bytes, fields = bytes+1+len(name)+b, fields+f
-	}
-	switch v := value.(type) {
-	case string:
-		bytes = len(v)
-	case []byte:
-		bytes = len(v)
-	case amqp.Table:
-		for name, inner := range v {
-			add(name, inner)
-		}
-	case []any:
-		for _, inner := range v {
-			add("", inner)
-		}
-	default:
-		bytes = 4
-	}
-	return 5 + bytes, fields + 1
-}
 
 // headerRoom is the most bytes of headers that a frame surely holds.
 func (c *session) headerRoom() int {
@@ -55,13 +32,13 @@ func (c *session) headerRoom() int {
 // shrink takes the largest headers out of a dead letter until the rest fit,
 // and says what it took.
 func shrink(headers amqp.Table, room int) (note string) {
-	bytes, _ := measure(headers)
+	bytes := qps.MeasureTable(headers).Bytes
 	if bytes <= room && len(headers) <= maxHeaders {
 		return ""
 	}
 	sizes := make(map[string]int, len(headers))
 	for name, v := range headers {
-		sizes[name], _ = measure(v)
+		sizes[name] = qps.MeasureField(v).Bytes
 	}
 	names := slices.SortedFunc(maps.Keys(headers), func(a, b string) int { return sizes[b] - sizes[a] })
 	cut := 0
