@@ -7,8 +7,6 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
-const maxBurst = 1e12
-
 // Check says what is wrong with a request, as an ErrInvalid.
 func (r Request) Check(verb Verb) error {
 	if problem := r.problem(verb); problem != "" {
@@ -32,7 +30,7 @@ func (r Request) problem(verb Verb) string {
 		return "a pause lasts at most a year, or until resume"
 	case r.Burst != 0 && r.Rate == "":
 		return "a burst needs a rate"
-	case r.Burst != 0 && !(r.Burst >= 1 && r.Burst <= maxBurst):
+	case r.Burst != 0 && !(r.Burst >= 1 && r.Burst <= qps.MaxTokens):
 		return "a burst is a number of tokens from 1 to 1e12"
 	case r.Rate != "":
 		if _, err := qps.ParseRate(r.Rate); err != nil {

@@ -18,7 +18,7 @@ import (
 const (
 	MaxKeyBytes     = 1024
 	MaxSharedLimits = 8
-	maxTokens       = 1e12
+	MaxTokens       = 1e12
 )
 
 const sharedPrefix = "qps-limit-"
@@ -303,9 +303,9 @@ func readRate(v any) (float64, error) {
 	return ParseRate(text)
 }
 
-func readBurst(v any) (float64, error) { return numberBetween(v, 1, maxTokens) }
+func readBurst(v any) (float64, error) { return numberBetween(v, 1, MaxTokens) }
 
-func readCost(v any) (float64, error) { return numberBetween(v, 0, maxTokens) }
+func readCost(v any) (float64, error) { return numberBetween(v, 0, MaxTokens) }
 
 // readShared reads "RATE burst=N cost=N". The cost defaults to the message's own.
 func readShared(s namedValue, own Claim) (claim Claim, err error) {

@@ -115,7 +115,7 @@ func parseNumber(text string) (float64, error) {
 		return 0, errAmbiguous
 	}
 	// ParseFloat alone would take hexadecimal, "Inf" and "NaN".
-	if strings.Trim(text, "0123456789+-.eE") != "" || strings.ContainsAny(text, "xX_") {
+	if strings.Trim(text, "0123456789+-.eE") != "" {
 		return 0, errNotNumber
 	}
 	f, err := strconv.ParseFloat(text, 64)
@@ -148,13 +148,17 @@ func wholeBetween(v any, least, most float64) (int, error) {
 	return int(n), err
 }
 
+// FlagWord reads true, false, yes or no, in any letter case.
+func FlagWord(word string) (set, ok bool) {
+	word = strings.ToLower(strings.TrimSpace(word))
+	set = word == "true" || word == "yes"
+	return set, set || word == "false" || word == "no"
+}
+
 func readFlag(v any) (bool, error) {
 	text, _ := Text(v)
-	switch strings.ToLower(strings.TrimSpace(text)) {
-	case "true", "yes":
-		return true, nil
-	case "false", "no":
-		return false, nil
+	if set, ok := FlagWord(text); ok {
+		return set, nil
 	}
 	if n, err := Number(v); err == nil && (n == 0 || n == 1) {
 		return n == 1, nil

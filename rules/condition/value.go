@@ -145,20 +145,13 @@ func (v *value) asFlag() (set, ok bool) {
 	if n, ok := v.asNumber(); ok {
 		return n == 1, n == 0 || n == 1
 	}
-	return Flag(v.text)
+	return qps.FlagWord(v.text)
 }
 
 // holds is true for a value that says yes.
 func (v *value) holds() bool {
 	set, ok := v.asFlag()
 	return set && ok
-}
-
-// Flag reads true, false, yes or no, in any letter case.
-func Flag(word string) (set, ok bool) {
-	word = strings.ToLower(strings.TrimSpace(word))
-	set = word == "true" || word == "yes"
-	return set, set || word == "false" || word == "no"
 }
 
 // asDuration reads a number as milliseconds, as the qps-* headers do.
