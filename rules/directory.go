@@ -7,9 +7,9 @@ import (
 )
 
 // Directory is a listing of the queues and exchanges that patterns choose from.
-// It is safe for concurrent use, and must not be changed once made.
+// It is safe for concurrent use.
 type Directory struct {
-	Queues, Exchanges []string
+	queues, exchanges []string
 	// expansions maps a *target to the []string of names that it matches.
 	expansions sync.Map
 }
@@ -23,7 +23,7 @@ func NewDirectory(queues, exchanges []string) *Directory {
 	usable := func(names []string) []string {
 		return slices.Compact(slices.DeleteFunc(slices.Sorted(slices.Values(names)), reserved.MatchString))
 	}
-	return &Directory{Queues: usable(queues), Exchanges: usable(exchanges)}
+	return &Directory{queues: usable(queues), exchanges: usable(exchanges)}
 }
 
 func (d *Directory) expand(t *target) []string {
@@ -31,9 +31,9 @@ func (d *Directory) expand(t *target) []string {
 		names, _ := cached.([]string)
 		return names
 	}
-	candidates := d.Queues
+	candidates := d.queues
 	if t.exchange {
-		candidates = d.Exchanges
+		candidates = d.exchanges
 	}
 	var names []string
 	for _, name := range candidates {
