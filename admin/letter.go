@@ -8,10 +8,14 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
+// The headers that the owner puts on a dead letter.
 const (
-	errorHeader  = "qps-error"
-	parkedHeader = "qps-parked"
+	ErrorHeader  = "qps-error"
+	ParkedHeader = "qps-parked"
 )
+
+// RedeliveryHeaders are what a quorum queue adds to a message that it got back.
+var RedeliveryHeaders = []string{"x-delivery-count", "x-acquired-count"}
 
 // DeadFilter chooses dead letters. The zero value chooses all.
 type DeadFilter struct {
@@ -30,17 +34,17 @@ func (f DeadFilter) matches(l letter) bool {
 type letter amqp.Delivery
 
 func (l letter) bookkeeping() amqp.Table {
-	table, _ := l.Headers[parkedHeader].(amqp.Table)
+	table, _ := l.Headers[ParkedHeader].(amqp.Table)
 	return table
 }
 
 func (l letter) parked(field string) Text { return Text(fieldText(l.bookkeeping()[field])) }
 
-func (l letter) reason() Text { return Text(fieldText(l.Headers[errorHeader])) }
+func (l letter) reason() Text { return Text(fieldText(l.Headers[ErrorHeader])) }
 
 func (l letter) describe() Message {
 	m := Describe(Republish(amqp.Delivery(l)))
-	for _, name := range append([]string{errorHeader, parkedHeader}, redeliveryHeaders...) {
+	for _, name := range append([]string{ErrorHeader, ParkedHeader}, RedeliveryHeaders...) {
 		delete(m.Headers, Text(name))
 	}
 	m.Key, m.Exchange, m.Destination, m.Error = l.parked("key"), l.parked("exchange"), l.parked("to"), l.reason()
@@ -61,14 +65,11 @@ func (l letter) forReplay() amqp.Publishing {
 	maps.Copy(parked, l.bookkeeping())
 	headers := amqp.Table{}
 	maps.Copy(headers, p.Headers)
-	headers[parkedHeader] = parked
+	headers[ParkedHeader] = parked
 	p.Headers, p.UserId = headers, ""
 	return p
 }
 
-// redeliveryHeaders are what a quorum queue adds to a message that it got back.
-var redeliveryHeaders = []string{"x-delivery-count", "x-acquired-count"}
-
 func (l letter) wasReturnedToQuorumQueue() bool {
-	return l.Redelivered && (l.Headers[redeliveryHeaders[0]] != nil || l.Headers[redeliveryHeaders[1]] != nil)
+	return l.Redelivered && (l.Headers[RedeliveryHeaders[0]] != nil || l.Headers[RedeliveryHeaders[1]] != nil)
 }

@@ -7,13 +7,14 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 // Headers of our own. None is believed when a publisher sends it.
 const (
-	envelopeHeader = "qps-parked"
-	errorHeader    = "qps-error"
+	envelopeHeader = admin.ParkedHeader
+	errorHeader    = admin.ErrorHeader
 	userHeader     = "qps-user-id"
 )
 

@@ -79,8 +79,9 @@ func (r *reader) faulty(d *amqp.Delivery, err error) *parcel {
 // wrap makes a delivery safe to publish, and measures its headers.
 func (r *reader) wrap(d *amqp.Delivery) (p *parcel, headerBytes int) {
 	if r.o.quorum() {
-		delete(d.Headers, "x-delivery-count")
-		delete(d.Headers, "x-acquired-count")
+		for _, name := range admin.RedeliveryHeaders {
+			delete(d.Headers, name)
+		}
 	}
 	p = &parcel{content: admin.Republish(*d), tag: d.DeliveryTag}
 	if d.UserId != "" && d.UserId != r.o.cfg.User() && !r.impersonates() {
