@@ -58,9 +58,9 @@ type Pull struct {
 	From *Queue
 	// Count is the most messages to read, and Bytes about the most memory.
 	Count, Bytes int
-	// Expect is how many the queue holds once earlier Returns have landed; 0
-	// if there were none.
-	Expect int
+	// Returned counts the Returns since the last pull, which a quorum queue takes
+	// in late. It holds at least Expect once it has. Both are otherwise 0.
+	Returned, Expect int
 	// InTurn pulls must reach the queue after its earlier Returns.
 	InTurn bool
 	// Discard purges the queue in place of reading it.

@@ -82,10 +82,11 @@ func (s *Scheduler) startPull(q *Queue) {
 	if count == 0 || q.stored <= q.parking || q.purging && q.parking > 0 {
 		return
 	}
-	expect := 0
+	returned, expect := 0, 0
 	if s.tuning.Quorum && q.returned > 0 {
 		// Leaving some behind would put the next ones returned after them.
-		count, bytes, expect = max(count, q.returned), bytes+q.returned*q.typicalBytes*2, q.stored-q.parking
+		returned, expect = q.returned, q.stored-q.parking
+		count, bytes = max(count, returned), bytes+returned*q.typicalBytes*2
 	}
 	typical := q.typicalBytes
 	if typical == 0 {
@@ -96,7 +97,7 @@ func (s *Scheduler) startPull(q *Queue) {
 	q.returned = 0
 	s.pulledBytes += q.pull.reserved
 	s.pulls.running++
-	s.effects.Pulls = append(s.effects.Pulls, Pull{q, count, bytes, expect, inTurn, q.purging})
+	s.effects.Pulls = append(s.effects.Pulls, Pull{q, count, bytes, returned, expect, inTurn, q.purging})
 }
 
 // Pulled reports a pull's messages, and how many the broker said were left.

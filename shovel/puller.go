@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -60,29 +61,7 @@ func (p *puller) do(job pullJob) error {
 		}
 		return err
 	}
-	var parcels []*parcel
-	// A quorum queue gives back requeued messages first, but in any order.
-	requeued := 0
-	b := bite{inlet: &p.inlet, queue: job.queue, count: job.Count, bytes: job.Bytes, quorum: o.quorum(), take: func(d *amqp.Delivery) {
-		if d.Redelivered && requeued == len(parcels) {
-			requeued++
-		}
-		parcels = append(parcels, o.reader.pulled(d))
-	}}
-	consumers := map[string]*tally{}
-	if o.quorum() {
-		b.keep = func(consumer string, messages int) {
-			consumers[consumer] = &tally{batch: ackBatch}
-			for _, parcel := range parcels[len(parcels)-messages:] {
-				parcel.source = consumers[consumer]
-			}
-		}
-	}
-	left, err := b.read()
-	for o.quorum() && job.first && err == nil && left > 0 && requeued == len(parcels) && b.bytes > 0 {
-		b.count = len(parcels)
-		left, err = b.read()
-	}
+	parcels, consumers, left, err := p.read(job)
 	if err != nil {
 		return err
 	}
@@ -90,17 +69,54 @@ func (p *puller) do(job pullJob) error {
 	for i, parcel := range parcels {
 		parcel.receipts, parcel.scheduled, messages[i] = &p.inlet.receipts, true, &parcel.Message
 	}
+	byTag := slices.SortedFunc(slices.Values(parcels), compareTags)
 	o.post(func() {
-		for _, parcel := range parcels {
+		for _, parcel := range byTag {
 			parcel.open()
 		}
 		for name, t := range consumers {
 			o.freeze(t, func() error { return p.inlet.cancel(name) })
 		}
-		if o.quorum() {
-			slices.SortStableFunc(messages[:requeued], func(a, b *qps.Message) int { return cmp.Compare(parcelOf(a).serial, parcelOf(b).serial) })
-		}
 		o.scheduler.Pulled(job.From, messages, left)
 	})
 	return nil
+}
+
+// read gives a pull's messages in order, and the consumers to freeze, by name.
+func (p *puller) read(job pullJob) (parcels []*parcel, consumers map[string]*tally, left int, err error) {
+	var requeued, fresh []*parcel
+	b := bite{inlet: &p.inlet, queue: job.queue, count: job.Count, bytes: job.Bytes, quorum: p.o.quorum(), take: func(d *amqp.Delivery) {
+		parcel := p.o.reader.pulled(d)
+		if parcels = append(parcels, parcel); d.Redelivered {
+			requeued = append(requeued, parcel)
+		} else {
+			fresh = append(fresh, parcel)
+		}
+	}}
+	if !p.o.quorum() {
+		left, err = b.read()
+		return parcels, nil, left, err
+	}
+
+	consumers = map[string]*tally{}
+	b.keep = func(consumer string, messages int) {
+		consumers[consumer] = &tally{batch: ackBatch}
+		for _, parcel := range parcels[len(parcels)-messages:] {
+			parcel.source = consumers[consumer]
+		}
+	}
+	// A quorum queue gives requeued messages first, but in any order, so all of
+	// them are read and sorted. A read can also overtake a requeue that was sent before it.
+	left, err = b.read()
+	for job.first && err == nil && left > 0 && len(fresh) == 0 && b.bytes > 0 {
+		b.count = len(parcels)
+		left, err = b.read()
+	}
+	for pause := time.Millisecond; err == nil && len(requeued) < job.Returned && pause < time.Second; pause *= 2 {
+		time.Sleep(pause)
+		b.count = job.Returned - len(requeued)
+		left, err = b.read()
+	}
+	slices.SortStableFunc(requeued, func(a, b *parcel) int { return cmp.Compare(a.serial, b.serial) })
+	return append(requeued, fresh...), consumers, left, err
 }

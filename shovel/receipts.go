@@ -1,6 +1,7 @@
 package shovel
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -106,10 +107,12 @@ func (r *receipts) requeue(parcels []*parcel) {
 	r.answer(parcels, func(tag uint64, multiple bool) error { return r.ch.Nack(tag, multiple, true) })
 }
 
+func compareTags(a, b *parcel) int { return cmp.Compare(a.tag, b.tag) }
+
 // answer acknowledges or requeues parcels, with one frame for all those that
 // have no unanswered delivery before them. A failure to send ends the session by itself.
 func (r *receipts) answer(parcels []*parcel, send func(tag uint64, multiple bool) error) {
-	slices.SortFunc(parcels, func(a, b *parcel) int { return int(int64(a.tag - b.tag)) })
+	slices.SortFunc(parcels, compareTags)
 	run := 0
 	for run < len(parcels) && parcels[run].tag == r.open[run] {
 		run++
