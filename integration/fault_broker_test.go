@@ -31,6 +31,7 @@ func TestFaultBroker(t *testing.T) {
 	}
 	// Beside other tests, rabbitmqctl takes tens of seconds.
 	each("memory alarm", sufferAlarm)
+	t.Run("broken quorum queues", func(t *testing.T) { sufferBrokenQueues(t, node) })
 	t.Parallel()
 	each("kill -9", sufferBrokerCrashes)
 }

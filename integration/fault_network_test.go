@@ -21,7 +21,7 @@ func wiredPair(t *testing.T, r *rig.Rig) (*pair, map[*rig.Process]*rig.Wires) {
 	wiring := map[*rig.Process]*rig.Wires{}
 	start := func(how func(*rig.Rig, ...string) *rig.Process) *rig.Process {
 		wired := r.For(t)
-		wires, url := rig.NewWires(t, r.Sidecar.AMQP, 60)
+		wires, url := rig.NewWires(t, r.Sidecar.AMQP, 200)
 		wired.Sidecar.AMQP = url
 		p := how(wired)
 		wiring[p] = wires
@@ -37,7 +37,7 @@ func breakConnections(t *testing.T, r *rig.Rig, kind string, promised time.Durat
 	alone := quickOrFull([]string{"release"}, connectionRoles)
 	for _, roles := range append(slices.Collect(slices.Chunk(alone, 1)), connectionRoles) {
 		owner := instances.findOwner(t)
-		proxies, sessions := wiring[owner].Last(len(connectionRoles)), strings.Count(owner.Log(), "standing by")
+		proxies, sessions := wiring[owner].Open(len(connectionRoles)), strings.Count(owner.Log(), "standing by")
 		outage := tr.suffer(kind+" of "+strings.Join(roles, ", "), func() {
 			for _, role := range roles {
 				breakOne(proxies[slices.Index(connectionRoles, role)])
@@ -73,7 +73,7 @@ func TestFaultManagementAPIDown(t *testing.T) {
 
 	proxy.Stop()
 	unhoused := tr.feed(rig.Feed{Keys: 1, Window: 1100}, 40*time.Millisecond, "")
-	instances.owner.AwaitLog("waiting for the management API")
+	instances.owner.AwaitLog("waiting for a queue")
 	since := rig.Now()
 	rig.Await(t, rig.Patience, "the key with no queue to go on from memory", func() bool { return tr.Latest(unhoused).At > since })
 	tr.awaitFlow()
@@ -101,7 +101,7 @@ func TestFaultManagementAPIDownUntilMemoryIsFull(t *testing.T) {
 	source, sink := r.Source(), r.Sink()
 	source.Size = 1 << 20
 	source.SendMany(0, 160, delayMs(0))
-	owner.AwaitLog("waiting for the management API")
+	owner.AwaitLog("waiting for a queue")
 	time.Sleep(time.Second)
 	assert.Positive(t, r.Ready("qps_ingress"), "what memory has no room for stays unread")
 

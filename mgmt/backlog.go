@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 
@@ -35,13 +36,16 @@ var kindNames = []string{
 	qps.Anteroom:       "anteroom",
 }
 
-// DeclareBacklog makes the queue Names.Backlog(id), if it is not there.
-func (c *Client) DeclareBacklog(ctx context.Context, id qps.QueueID, queueType string) error {
+// DeclareBacklog makes the queue Names.Backlog(id), and reports whether it was there already.
+func (c *Client) DeclareBacklog(ctx context.Context, id qps.QueueID, queueType string) (existed bool, err error) {
 	name := c.names.Backlog(id)
 	settings := rabbithole.QueueSettings{Type: queueType, Durable: true, Arguments: backlogArguments(id, queueType)}
-	return c.call(ctx, request{action: "declare queue " + name, timeout: requestTimeout}, func(api *rabbithole.Client) error {
-		return closed(api.DeclareQueue(c.vhost, name, settings))
+	err = c.call(ctx, request{action: "declare queue " + name, timeout: requestTimeout}, func(api *rabbithole.Client) error {
+		response, err := api.DeclareQueue(c.vhost, name, settings)
+		existed = err == nil && response.StatusCode != http.StatusCreated
+		return closed(response, err)
 	})
+	return existed, err
 }
 
 func backlogArguments(id qps.QueueID, queueType string) map[string]any {

@@ -4,21 +4,16 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v2"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
-const (
-	// legacyMaxLength marks the original's queues.
-	legacyMaxLength = 10_000_000
-	countTimeout    = time.Second
-)
+// legacyMaxLength marks the original's queues.
+const legacyMaxLength = 10_000_000
 
 // Listing is what exists in the vhost.
 type Listing struct {
@@ -35,8 +30,6 @@ type Listing struct {
 // Backlog is a queue that DeclareBacklog made.
 type Backlog struct {
 	ID qps.QueueID
-	// Messages is a hint. It lags, and is 0 if the broker was slow to count.
-	Messages int
 }
 
 // List finds every queue that exists from before the call until after it.
@@ -45,11 +38,7 @@ func (c *Client) List(ctx context.Context) (Listing, error) {
 	if err != nil {
 		return Listing{}, err
 	}
-	listing, err := c.classify(queues)
-	if err == nil && len(listing.Backlogs) > 0 {
-		c.count(ctx, listing.Backlogs)
-	}
-	return listing, err
+	return c.classify(queues)
 }
 
 func (c *Client) classify(queues []rabbithole.QueueInfo) (Listing, error) {
@@ -78,34 +67,16 @@ func (c *Client) classify(queues []rabbithole.QueueInfo) (Listing, error) {
 	return listing, nil
 }
 
-// count is apart from the listing because it asks every queue's process, which
-// is slow, and leaves out those that do not answer.
-func (c *Client) count(ctx context.Context, backlogs []Backlog) {
-	ctx, cancel := context.WithTimeout(ctx, countTimeout)
-	defer cancel()
-	queues, err := c.queues(ctx, "name,messages", url.Values{"enable_queue_totals": {"true"}})
-	if err != nil {
-		return
-	}
-	counts := make(map[string]int, len(queues))
-	for _, queue := range queues {
-		counts[queue.Name] = queue.Messages
-	}
-	for i := range backlogs {
-		backlogs[i].Messages = counts[c.names.Backlog(backlogs[i].ID)]
-	}
-}
-
 // installedQueues returns the queues of every installation in the vhost.
 func (c *Client) installedQueues(ctx context.Context) ([]rabbithole.QueueInfo, error) {
-	queues, err := c.queues(ctx, "name,type,arguments", nil)
+	queues, err := c.queues(ctx, "name,type,arguments")
 	return slices.DeleteFunc(queues, func(queue rabbithole.QueueInfo) bool { return !OwnQueue(queue.Name) }), err
 }
 
 // queues takes one request. Pages would shift as other queues come and go.
-func (c *Client) queues(ctx context.Context, columns string, query url.Values) (queues []rabbithole.QueueInfo, err error) {
+func (c *Client) queues(ctx context.Context, columns string) (queues []rabbithole.QueueInfo, err error) {
 	err = c.call(ctx, request{action: "list the queues", timeout: listTimeout, columns: columns}, func(api *rabbithole.Client) (err error) {
-		queues, err = api.ListQueuesWithParametersIn(c.vhost, query)
+		queues, err = api.ListQueuesIn(c.vhost)
 		return err
 	})
 	if hasStatus(err, http.StatusInternalServerError) {
@@ -116,18 +87,33 @@ func (c *Client) queues(ctx context.Context, columns string, query url.Values) (
 	return slices.CompactFunc(queues, func(a, b rabbithole.QueueInfo) bool { return a.Name == b.Name }), err
 }
 
+func (c *Client) exchanges(ctx context.Context) (exchanges []rabbithole.ExchangeInfo, err error) {
+	err = c.call(ctx, request{action: "list the exchanges", timeout: listTimeout, columns: "name"}, func(api *rabbithole.Client) (err error) {
+		exchanges, err = api.ListExchangesIn(c.vhost)
+		return err
+	})
+	return exchanges, err
+}
+
+// Marked returns the queues of this namespace that have a Names.Mark, whether or not they exist.
+func (c *Client) Marked(ctx context.Context) (queues []string, err error) {
+	exchanges, err := c.exchanges(ctx)
+	for _, exchange := range exchanges {
+		if rest, ok := strings.CutPrefix(exchange.Name, c.names.prefix+markPrefix); ok && OwnExchange(exchange.Name) {
+			queues = append(queues, c.names.prefix+rest)
+		}
+	}
+	return queues, err
+}
+
 // Directory returns the vhost's destinations, sorted: its queues and named
 // exchanges, without rabbit-qps's own.
 func (c *Client) Directory(ctx context.Context) (queues, exchanges []string, err error) {
-	allQueues, err := c.queues(ctx, "name", nil)
+	allQueues, err := c.queues(ctx, "name")
 	if err != nil {
 		return nil, nil, err
 	}
-	var allExchanges []rabbithole.ExchangeInfo
-	err = c.call(ctx, request{action: "list the exchanges", timeout: listTimeout, columns: "name"}, func(api *rabbithole.Client) (err error) {
-		allExchanges, err = api.ListExchangesIn(c.vhost)
-		return err
-	})
+	allExchanges, err := c.exchanges(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -22,6 +22,7 @@ const (
 const (
 	defaultPrefix   = "qps_"
 	namespacePrefix = "qps."
+	markPrefix      = "empty_"
 	readableBytes   = 64
 	hashBytes       = 16
 )
@@ -102,6 +103,11 @@ func isReadable(b byte) bool {
 	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || b == '.' || b == '_'
 }
 
+// Mark names the exchange that exists while a quorum backlog is being made or deleted.
+func (n Names) Mark(backlog string) string {
+	return n.prefix + markPrefix + strings.TrimPrefix(backlog, n.prefix)
+}
+
 // Commands names the exclusive queue on which an instance takes operators' commands.
 func (n Names) Commands(instance string) string { return n.prefix + "commands_" + instance }
 
@@ -120,6 +126,9 @@ func OwnQueue(name string) bool {
 // OwnExchange reports whether an exchange belongs to rabbit-qps, in any namespace.
 func OwnExchange(name string) bool {
 	_, rest, ok := splitName(name)
+	if marked, isMark := strings.CutPrefix(rest, markPrefix); isMark {
+		return ok && madeQueue.MatchString(marked)
+	}
 	return ok && (rest == unprefixed.Exchange || rest == unprefixed.UnknownExchange || rest == unprefixed.Control || rest == unprefixed.Admin)
 }
 

@@ -40,14 +40,14 @@ func TestOwnNames(t *testing.T) {
 			require.True(t, OwnQueue(queue), queue)
 			require.False(t, OwnExchange(queue), queue)
 		}
-		for _, exchange := range []string{names.Exchange, names.UnknownExchange, names.Control, names.Admin} {
+		for _, exchange := range []string{names.Exchange, names.UnknownExchange, names.Control, names.Admin, names.Mark(names.Backlog(qps.QueueID{Name: "k"}))} {
 			require.True(t, OwnExchange(exchange), exchange)
 			require.False(t, OwnQueue(exchange), exchange)
 		}
 	}
 	for _, name := range []string{
 		"", "work", "qps", "qps_", "qps_results", "qps_keys", "qps_delay_jobs", "qps_overflow_jobs", "qps_dead_letters",
-		"qps.results", "qps.eu_results", "qps._ingress", "qps.EU_ingress", "my_qps_ingress", "qps_exchange2",
+		"qps.results", "qps.eu_results", "qps._ingress", "qps.EU_ingress", "my_qps_ingress", "qps_exchange2", "qps_empty_carts",
 	} {
 		require.False(t, OwnQueue(name) || OwnExchange(name), name)
 	}

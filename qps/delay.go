@@ -68,8 +68,11 @@ func (r *rung) step(s *Scheduler) Time {
 	}
 	q := r.queue
 	if q.state != ready {
-		r.moveOn(s, &r.back)
-		if len(r.back) == 0 {
+		if q.stored > 0 {
+			// Nothing may pass what an adopted queue holds.
+			return Never
+		}
+		if r.moveOn(s, &r.back); len(r.back) == 0 {
 			return Never
 		}
 		return r.leaves(r.back[0])

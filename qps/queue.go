@@ -79,9 +79,12 @@ func (s *Scheduler) queueChanged(q *Queue) {
 
 // Declared reports that a queue exists.
 func (s *Scheduler) Declared(q *Queue) {
-	if q.state == declaring {
-		s.declaring--
-	}
+	s.declaring--
+	s.Kept(q)
+}
+
+// Kept reports that a queue could not be deleted yet. It lingers again.
+func (s *Scheduler) Kept(q *Queue) {
 	q.state, q.idleSince = ready, s.now
 	s.queueChanged(q)
 }

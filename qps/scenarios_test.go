@@ -245,7 +245,7 @@ func TestNewerMessagesDoNotResetALIFOBatchsTimeout(t *testing.T) {
 
 func TestAnAdoptedQueueIsNotUndercounted(t *testing.T) {
 	s := New(DefaultTuning(), epoch, epoch)
-	s.Adopt(QueueID{Kind: DelayRung}, 0)
+	s.Adopt(QueueID{Kind: DelayRung}, 1)
 	q := s.Advance().Pulls[0].From
 	spec, err := Read(amqp.Table{"x-delay": 2000}, nil, 0, "work")
 	require.NoError(t, err)

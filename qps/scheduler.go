@@ -147,9 +147,13 @@ func (s *Scheduler) drop(m *Message, why DropReason) {
 }
 
 // Adopt takes over a queue that an earlier owner left. Its length is a hint.
-func (s *Scheduler) Adopt(id QueueID, messages int) {
+// One that seems empty may only be out of order, so it is declared before use.
+func (s *Scheduler) Adopt(id QueueID, messages int) *Queue {
 	q := s.newQueue(id)
 	q.state, q.stored, q.guessed, q.sealed = ready, max(messages, 1), true, true
+	if messages == 0 {
+		s.declare(q)
+	}
 	switch id.Kind {
 	case LineQueue, StackQueue:
 		k := s.key(id.Name)
@@ -166,4 +170,5 @@ func (s *Scheduler) Adopt(id QueueID, messages int) {
 		s.rungs[min(id.Index, rungCount-1)].attach(q)
 	}
 	s.queueChanged(q)
+	return q
 }

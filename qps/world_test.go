@@ -238,8 +238,10 @@ func (w *world) carryOut(e *Effects) {
 		w.soon(func() { w.pull(pull) })
 	}
 	for _, q := range e.Declares {
-		w.declared++
-		w.queues[q.ID] = &[]*letter{}
+		if w.queues[q.ID] == nil {
+			w.declared++
+			w.queues[q.ID] = &[]*letter{}
+		}
 		at := w.now.Add(w.upTo(w.latency))
 		if q.ID.Kind == LineQueue && w.declareTime > 0 {
 			w.lastDeclared = max(w.lastDeclared, w.now).Add(w.declareTime)

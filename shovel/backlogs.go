@@ -1,7 +1,11 @@
 package shovel
 
 import (
+	"context"
 	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
 )
@@ -10,6 +14,9 @@ const (
 	declarers  = 3
 	deleters   = 2
 	maxPullers = 256
+	// A failed declaration is tried again after declareRetry, and spoken of at most every warnEvery.
+	declareRetry = 500 * time.Millisecond
+	warnEvery    = 30 * time.Second
 )
 
 // backlogs makes, reads and deletes the scheduler's queues.
@@ -18,52 +25,25 @@ type backlogs struct {
 	pullers []*puller
 	turn    int
 
-	declaring, declaringFirst, deleting crew
+	// A declaration that has failed goes to retrying, where it holds up no other.
+	declaring, declaringFirst, retrying, deleting crew
+	lastWarning                                   qps.Time
 }
 
 type backlog struct {
 	name string
+	// adopted is true if an earlier owner may have put messages in it.
+	adopted bool
 	// puller made the last pull.
 	puller *puller
-}
-
-// crew runs jobs beside the loop, a few at a time.
-type crew struct {
-	free    int
-	waiting []func()
-}
-
-func (o *owner) hire(c *crew, doing string, job func() error, then func()) {
-	begin := func() {
-		o.start(doing, func() error {
-			if err := job(); err != nil {
-				return err
-			}
-			o.post(func() {
-				c.free++
-				then()
-				c.dispatch()
-			})
-			return nil
-		})
-	}
-	c.waiting = append(c.waiting, begin)
-	c.dispatch()
-}
-
-func (c *crew) dispatch() {
-	for ; c.free > 0 && len(c.waiting) > 0; c.waiting = c.waiting[1:] {
-		c.free--
-		c.waiting[0]()
-		c.waiting[0] = nil
-	}
 }
 
 func (o *owner) startBacklogs() {
 	o.backlogs = backlogs{
 		known:     map[*qps.Queue]*backlog{},
 		pullers:   make([]*puller, max(1, min(maxPullers, int(o.consume.Config.ChannelMax)/8))),
-		declaring: crew{free: declarers}, declaringFirst: crew{free: declarers}, deleting: crew{free: deleters},
+		declaring: crew{free: declarers}, declaringFirst: crew{free: declarers},
+		retrying: crew{free: declarers}, deleting: crew{free: deleters},
 	}
 }
 
@@ -101,47 +81,76 @@ func (o *owner) tendBacklogs(e *qps.Effects) {
 			// There are few of these, and much waits for each.
 			declarers = &o.backlogs.declaringFirst
 		}
-		o.hire(declarers, "declaring a queue", func() error { return o.declare(q.ID) }, func() { o.scheduler.Declared(q) })
+		o.declare(declarers, q)
 	}
 	for _, q := range e.Deletes {
 		name := o.backlog(q).name
 		delete(o.backlogs.known, q)
-		o.deleteDrained(name, o.quorum(), func(deleted bool) {
+		o.deleteDrained(name, o.prober.deleteBacklog, func(deleted bool) {
 			if deleted {
 				o.scheduler.Deleted(q)
 			} else {
-				// It lingers, and is tried again.
-				o.scheduler.Declared(q)
+				o.scheduler.Kept(q)
 			}
 		})
 	}
 }
 
 // declare tries for as long as it takes. Messages wait in memory meanwhile.
-func (o *owner) declare(id qps.QueueID) error {
-	retry := newRetry(o.log)
-	for {
-		err := o.api.DeclareBacklog(o.ctx, id, o.queueType)
-		if err == nil || !retry.after(o.ctx, "waiting for the management API to make a queue", err) {
-			return err
+func (o *owner) declare(declarers *crew, q *qps.Queue) {
+	b := *o.backlog(q)
+	var failure error
+	o.hire(declarers, "declaring "+b.name, func() error {
+		if failure = o.prober.makeBacklog(q.ID, b.adopted); failure != nil {
+			sleep(o.ctx, declareRetry)
 		}
-	}
+		return nil
+	}, func() {
+		if failure == nil {
+			o.scheduler.Declared(q)
+			return
+		}
+		if o.now.Sub(o.backlogs.lastWarning) >= warnEvery {
+			o.backlogs.lastWarning = o.now
+			o.log.Warn("waiting for a queue; the keys that need it wait in memory", "queue", b.name, "cause", failure)
+		}
+		o.declare(&o.backlogs.retrying, q)
+	})
 }
-
-var errNotEmpty = errors.New("it is not empty after all")
 
 // deleteDrained deletes a queue that has no consumer. If someone has put a
 // message in it, the session ends and the next one reads it.
-func (o *owner) deleteDrained(name string, quorum bool, then func(deleted bool)) {
+func (o *owner) deleteDrained(name string, remove func(name string) error, then func(deleted bool)) {
 	var deleted bool
-	o.hire(&o.backlogs.deleting, "deleting "+name, func() (err error) {
-		deleted, err = o.prober.deleteIfEmpty(name, quorum)
-		switch {
-		case errors.Is(err, errHeld):
+	o.hire(&o.backlogs.deleting, "deleting "+name, func() error {
+		err := remove(name)
+		if deleted = err == nil; errors.Is(err, errMayHold) {
 			return nil
-		case err == nil && !deleted:
-			return errNotEmpty
 		}
 		return err
 	}, func() { then(deleted) })
+}
+
+// adoptBacklogs gives the scheduler the queues that earlier owners left.
+func (o *owner) adoptBacklogs(ctx context.Context) error {
+	lengths := make([]int, len(o.listing.Backlogs))
+	var counting errgroup.Group
+	counting.SetLimit(probeChannels)
+	for i, b := range o.listing.Backlogs {
+		counting.Go(func() error {
+			// One that cannot be counted is declared, which finds out why.
+			q, _ := o.prober.inspect(o.names.Backlog(b.ID))
+			lengths[i] = q.Messages
+			return ctx.Err()
+		})
+	}
+	if err := counting.Wait(); err != nil {
+		return err
+	}
+	doubtful := map[string]bool{}
+	for i, listed := range o.listing.Backlogs {
+		b := o.backlog(o.scheduler.Adopt(listed.ID, lengths[i]))
+		b.adopted, doubtful[b.name] = true, lengths[i] == 0
+	}
+	return o.prober.clearMarks(ctx, doubtful)
 }

@@ -21,7 +21,7 @@ func (o *owner) startHolds() error {
 		return err
 	}
 	waiting, err := o.prober.inspect(o.names.Holds)
-	if err != nil {
+	if err != nil && !errors.Is(err, errUncounted) {
 		return err
 	}
 	// None is acknowledged before the first turn.

@@ -3,7 +3,6 @@ package shovel
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -63,32 +62,31 @@ func Clean(ctx context.Context, cfg config.Config, log *slog.Logger) (int, error
 	var deleted atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(probeChannels / 2)
-	remove := func(name string, legacy bool) {
+	remove := func(name string, how func(name string) error) {
 		group.Go(func() error {
-			if legacy {
-				// Publishers reach the original's queues directly, and it may be running.
-				if q, err := probe.inspect(name); err != nil || q.Messages+q.Consumers > 0 {
-					return ctx.Err()
-				}
-				if err := c.api.UnbindLegacy(ctx, name); err != nil {
-					return err
-				}
-			}
-			gone, err := probe.deleteIfEmpty(name, c.quorum() || legacy)
-			if gone {
+			switch err := how(name); {
+			case err == nil:
 				deleted.Add(1)
+			case !errors.Is(err, errNotEmpty) && !errors.Is(err, errMayHold):
+				return err
 			}
-			if errors.Is(err, errHeld) {
-				err = nil
-			}
-			return errors.Join(err, ctx.Err())
+			return ctx.Err()
 		})
 	}
 	for _, b := range listing.Backlogs {
-		remove(c.names.Backlog(b.ID), false)
+		remove(c.names.Backlog(b.ID), probe.deleteBacklog)
 	}
 	for _, name := range listing.Legacy {
-		remove(name, true)
+		remove(name, func(name string) error {
+			// Publishers reach the original's queues directly, and it may be running.
+			if err := probe.requireEmpty(name); err != nil {
+				return err
+			}
+			if err := c.api.UnbindLegacy(ctx, name); err != nil {
+				return err
+			}
+			return probe.deleteOriginal(name)
+		})
 	}
 	err = group.Wait()
 	return int(deleted.Load()), err
@@ -109,7 +107,7 @@ func (c *session) ownAlone(ctx context.Context, probe *prober) (bool, error) {
 		return err == nil, err
 	}
 	if c.blocked.Load() {
-		return false, fmt.Errorf("the broker has a memory or disk alarm: try again when it has cleared")
+		return false, errors.New("the broker has a memory or disk alarm: try again when it has cleared")
 	}
 	return false, nil
 }

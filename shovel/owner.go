@@ -74,11 +74,11 @@ func takeOwnership(stop context.Context, c *session, l *lease) (*owner, error) {
 	if err := o.openJournal(); err != nil {
 		return nil, err
 	}
-	for _, b := range c.listing.Backlogs {
-		o.scheduler.Adopt(b.ID, b.Messages)
-	}
 	o.parking.lane = newLane(o, c.park)
 	o.startBacklogs()
+	if err := o.adoptBacklogs(ctx); err != nil {
+		return nil, err
+	}
 	if err := errors.Join(o.startHolds(), o.startOperator()); err != nil {
 		return nil, err
 	}

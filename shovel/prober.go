@@ -2,6 +2,7 @@ package shovel
 
 import (
 	"errors"
+	"math"
 	"sync"
 	"time"
 
@@ -12,6 +13,9 @@ const (
 	probeChannels = 16
 	// believedFor is how long it is remembered whether a destination exists.
 	believedFor = 100 * time.Millisecond
+	// When a quorum queue takes countTimeout to answer, the broker calls it empty and unused.
+	countTimeout = 250 * time.Millisecond
+	countTries   = 4
 )
 
 // prober asks about queues, on channels that a refusal may close. It is safe
@@ -46,19 +50,32 @@ func (p *prober) with(ask func(*amqp.Channel) error) (err error) {
 	return ask(ch)
 }
 
+var errUncounted = errors.New("the broker is too slow to count its messages")
+
 // inspect is current, but its count leaves out unacknowledged messages.
 func (p *prober) inspect(name string) (q amqp.Queue, err error) {
-	err = p.with(func(ch *amqp.Channel) error {
-		q, err = ch.QueueDeclarePassive(name, true, false, false, false, nil)
-		return err
-	})
-	return q, err
+	for range countTries {
+		var took time.Duration
+		err = p.with(func(ch *amqp.Channel) error {
+			began := time.Now()
+			q, err = ch.QueueDeclarePassive(name, true, false, false, false, nil)
+			took = time.Since(began)
+			return err
+		})
+		if err != nil || q.Messages+q.Consumers > 0 || took < countTimeout {
+			return q, err
+		}
+	}
+	return q, errUncounted
 }
 
 // ready counts a destination's ready messages. A missing one has none, so that
 // its messages go on to be dead letters.
 func (p *prober) ready(name string) int {
 	q, err := p.inspect(name)
+	if errors.Is(err, errUncounted) {
+		return math.MaxInt32
+	}
 	if refusedWith(err, amqp.AccessRefused) || refusedWith(err, amqp.ResourceLocked) {
 		p.warned.Do(func() {
 			p.c.log.Warn("qps-max-ready has no effect on a queue that rabbit-qps may not inspect", "queue", name, "cause", err)
@@ -82,35 +99,4 @@ func (p *prober) exists(name string) bool {
 		p.found[name] = found
 	}
 	return found
-}
-
-// errHeld means that a queue has a consumer, whose messages no count shows. A quorum
-// queue leaves them with a cancelled consumer even when that consumer's node has died.
-var errHeld = errors.New("a consumer may still hold some of its messages")
-
-// deleteIfEmpty reports whether the queue is gone. The caller must hold the
-// lease, and have no message of the queue in flight. It uses the connection that
-// ownership depends on, so an owner that has been replaced cannot delete.
-func (p *prober) deleteIfEmpty(name string, quorum bool) (bool, error) {
-	q, err := p.inspect(name)
-	if q.Messages > 0 {
-		return false, nil
-	}
-	if q.Consumers > 0 {
-		return false, errHeld
-	}
-	if err == nil {
-		err = p.with(func(ch *amqp.Channel) error {
-			// A quorum queue answers these conditions by closing the connection.
-			_, err := ch.QueueDelete(name, !quorum, !quorum, false)
-			return err
-		})
-	}
-	switch {
-	case refusedWith(err, amqp.PreconditionFailed):
-		return false, nil
-	case refusedWith(err, amqp.NotFound):
-		return true, nil
-	}
-	return err == nil, err
 }

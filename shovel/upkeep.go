@@ -1,6 +1,7 @@
 package shovel
 
 import (
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -33,7 +34,7 @@ func (o *owner) startUpkeep() {
 	o.tasks.Go(func() {
 		retry := newRetry(o.log)
 		for sleep(o.ctx, healEvery) {
-			if err := o.heal(); err != nil && o.broken.Err() == nil {
+			if err := o.heal(); err != nil && !errors.Is(err, errUncounted) && o.broken.Err() == nil {
 				retry.after(o.ctx, "cannot check rabbit-qps's queues and exchanges", err)
 			}
 		}

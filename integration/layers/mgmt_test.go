@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"testing"
 
@@ -71,33 +70,30 @@ func TestBacklogsAreFoundAgain(t *testing.T) {
 			r := rig.Named(t, rig.Shared(t), rig.UniqueName()+"/a b%")
 			cfg := leastPrivileged(t, r, config.Options{})
 			client := mgmt.NewClient(cfg)
-			for _, id := range append(ids, ids[0]) {
-				require.NoError(t, client.DeclareBacklog(t.Context(), id, queueType))
+			for i, id := range append(ids, ids[0]) {
+				existed, err := client.DeclareBacklog(t.Context(), id, queueType)
+				require.NoError(t, err)
+				require.Equal(t, i == len(ids), existed)
 			}
 			other := mgmt.NewClient(leastPrivileged(t, r, config.Options{Namespace: "other"}))
-			require.NoError(t, other.DeclareBacklog(t.Context(), ids[1], queueType))
+			require.NoError(t, declareBacklog(t, other, ids[1], queueType))
 			require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, mgmt.NewNames("other"), queueType, false))
-			publisher := r.Publisher()
-			publisher.Exchange, publisher.RoutingKey = "", names.Backlog(ids[1])
-			publisher.Text("waiting", nil)
-			publisher.Flush()
 
 			var want []mgmt.Backlog
 			for _, id := range ids {
 				want = append(want, mgmt.Backlog{ID: id})
 			}
-			want[1].Messages = 1
-			var listing mgmt.Listing
-			rig.Await(t, rig.Patience, "the count", func() bool {
-				listing = list(t, client)
-				require.Len(t, listing.Backlogs, len(ids))
-				return slices.Contains(listing.Backlogs, want[1])
-			})
+			listing := list(t, client)
 			require.ElementsMatch(t, want, listing.Backlogs)
 			require.Equal(t, []string{"other"}, listing.Namespaces)
 			require.Equal(t, mgmt.Listing{Backlogs: []mgmt.Backlog{{ID: ids[1]}}}, list(t, other))
 		})
 	}
+}
+
+func declareBacklog(t *testing.T, client *mgmt.Client, id qps.QueueID, queueType string) error {
+	_, err := client.DeclareBacklog(t.Context(), id, queueType)
+	return err
 }
 
 func list(t *testing.T, client *mgmt.Client) mgmt.Listing {
@@ -115,7 +111,7 @@ func TestListMissesNothingWhileOtherQueuesComeAndGo(t *testing.T) {
 	declaring.SetLimit(8)
 	for i := range backlogs {
 		declaring.Go(func() error {
-			return client.DeclareBacklog(t.Context(), qps.QueueID{Name: fmt.Sprint(i)}, config.Classic)
+			return declareBacklog(t, client, qps.QueueID{Name: fmt.Sprint(i)}, config.Classic)
 		})
 	}
 	require.NoError(t, declaring.Wait())
@@ -152,14 +148,14 @@ func TestDeclareBacklogRefusals(t *testing.T) {
 	r := rig.New(t)
 	id := qps.QueueID{Name: "k"}
 	readOnly := mgmt.NewClient(configFor(t, config.Options{}, r.User(rig.Permissions{Read: ".*"}, "management")))
-	requirePermanent(t, readOnly.DeclareBacklog(t.Context(), id, config.Classic), "set_permissions")
+	requirePermanent(t, declareBacklog(t, readOnly, id, config.Classic), "set_permissions")
 
 	client := mgmt.NewClient(leastPrivileged(t, r, config.Options{}))
-	require.NoError(t, client.DeclareBacklog(t.Context(), id, config.Classic))
-	requirePermanent(t, client.DeclareBacklog(t.Context(), id, config.Quorum), "exists with other settings")
+	require.NoError(t, declareBacklog(t, client, id, config.Classic))
+	requirePermanent(t, declareBacklog(t, client, id, config.Quorum), "exists with other settings")
 
 	r.API("PUT", "vhost-limits/{vhost}/max-queues", map[string]int{"value": 1}, nil)
-	requirePassing(t, client.DeclareBacklog(t.Context(), qps.QueueID{Name: "other"}, config.Classic), "limit")
+	requirePassing(t, declareBacklog(t, client, qps.QueueID{Name: "other"}, config.Classic), "limit")
 }
 
 func TestDirectoryLeavesOurOwnOut(t *testing.T) {

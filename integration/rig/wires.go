@@ -14,9 +14,10 @@ import (
 
 // Wires gives each connection a toxiproxy of its own, so that one can fail alone.
 type Wires struct {
-	mu      sync.Mutex
-	proxies []*toxiproxy.Proxy
-	used    []*toxiproxy.Proxy
+	mu     sync.Mutex
+	unused []*toxiproxy.Proxy
+	// open are in use, oldest first.
+	open []*toxiproxy.Proxy
 }
 
 // NewWires returns the URL through it. It takes the given number of connections, and refuses any more.
@@ -25,7 +26,7 @@ func NewWires(t T, rawURL string, connections int) (*Wires, string) {
 	w := &Wires{}
 	for range connections {
 		proxy, _ := Proxy(t, rawURL)
-		w.proxies = append(w.proxies, proxy)
+		w.unused = append(w.unused, proxy)
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -45,11 +46,18 @@ func NewWires(t T, rawURL string, connections int) (*Wires, string) {
 func (w *Wires) take() *toxiproxy.Proxy {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.used) == len(w.proxies) {
+	if len(w.unused) == 0 {
 		return nil
 	}
-	w.used = w.proxies[:len(w.used)+1]
-	return w.used[len(w.used)-1]
+	proxy := w.unused[0]
+	w.unused, w.open = w.unused[1:], append(w.open, proxy)
+	return proxy
+}
+
+func (w *Wires) hungUp(proxy *toxiproxy.Proxy) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.open = slices.DeleteFunc(w.open, func(other *toxiproxy.Proxy) bool { return other == proxy })
 }
 
 func (w *Wires) patchThrough(client net.Conn) {
@@ -60,20 +68,22 @@ func (w *Wires) patchThrough(client net.Conn) {
 	}
 	server, err := net.Dial("tcp", proxy.Listen)
 	if err != nil {
+		w.hungUp(proxy)
 		return
 	}
 	go func() {
+		defer w.hungUp(proxy)
 		defer server.Close()
 		_, _ = io.Copy(server, client)
 	}()
 	_, _ = io.Copy(client, server)
 }
 
-// Last is the proxies of the latest n connections, oldest first.
-func (w *Wires) Last(n int) []*toxiproxy.Proxy {
+// Open is the proxies of the n oldest connections that the client has not closed, oldest first.
+func (w *Wires) Open(n int) []*toxiproxy.Proxy {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.Clone(w.used[len(w.used)-n:])
+	return slices.Clone(w.open[:n])
 }
 
 // BlackHole lets nothing more through a proxy in either direction, not even a hang-up.
