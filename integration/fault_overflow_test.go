@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -31,6 +33,10 @@ func handOver(t *testing.T, r *rig.Rig, keys int, delay time.Duration) {
 	feeds := crowd(tr, keys, delay)
 	awaitOverflow(tr)
 	tr.suffer("kill -9 as keys move into the overflow", instances.killOwner)
+	// That may have come before any had moved, and the next owner then starts the wait again.
+	rig.Await(t, rig.Patience, "the overflow to fill", func() bool {
+		return slices.ContainsFunc(r.Queues(), func(q rig.QueueInfo) bool { return strings.HasPrefix(q.Name, overflowQueues) && q.Messages > keys/2 })
+	})
 	for range quickOrFull(0, 3) {
 		pause(4 * time.Second)
 		tr.suffer("kill -9 with the overflow full", instances.killOwner)
