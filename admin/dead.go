@@ -2,7 +2,10 @@ package admin
 
 import (
 	"context"
+	"fmt"
 	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
 )
@@ -94,5 +97,9 @@ func (c *Client) withDead(ctx context.Context, pass DeadPass, name string, do fu
 		return Progress{}, explain(err, name)
 	}
 	progress, err := do(reader)
+	// This is all that the broker says of a quorum queue with no leader.
+	if hasCode(err, amqp.InternalError) {
+		err = fmt.Errorf("%w (%w)", errDeadSilent, err)
+	}
 	return progress, explain(err, name)
 }

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,25 +87,23 @@ func lock(ctx context.Context, conn *wire.Conn, name string) error {
 	return ErrBusy
 }
 
-func (r *deadReader) ready() (int, error) {
-	queue, err := r.control.QueueDeclarePassive(r.queue, true, false, false, false, nil)
-	return queue.Messages, err
+// inspect gives no messages, no consumers and no error for a quorum queue that
+// is slow or has no leader.
+func (r *deadReader) inspect() (amqp.Queue, error) {
+	return r.control.QueueDeclarePassive(r.queue, true, false, false, false, nil)
 }
 
 // walk acts on no more letters than there are at its start, so one that is
 // replayed and dies again is not met twice.
 func (r *deadReader) walk(ctx context.Context, pass DeadPass, act action) (_ Progress, err error) {
-	if r.progress.Total, err = r.ready(); err != nil {
-		return r.progress, err
-	}
 	defer func() { err = errors.Join(err, r.giveBack()) }()
 
 	// A failed action ends the pass as an interruption does, keeping the order.
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	for size := minWindow; r.progress.Read < r.progress.Total; {
+	for size := 1; ; {
 		before := r.progress.Read
-		w, err := r.read(ctx, stop, min(size, r.progress.Total-before), pass, act)
+		w, err := r.read(ctx, stop, size, pass, act)
 		if err != nil {
 			return r.progress, err
 		}
@@ -114,12 +113,12 @@ func (r *deadReader) walk(ctx context.Context, pass DeadPass, act action) (_ Pro
 		// A quorum queue puts a returned letter behind those returned before,
 		// so all of them must be taken out if any is.
 		finished := ctx.Err() != nil || pass.full(r.progress.Done)
-		if r.progress.Read == before || finished && !w.endsReturned {
-			break
+		left := r.progress.Total - r.progress.Read
+		if left <= 0 || r.progress.Read == before || finished && !w.endsReturned {
+			return r.progress, context.Cause(ctx)
 		}
-		size = max(minWindow, min(4*size, maxWindow, windowBytes/w.largest))
+		size = min(left, max(minWindow, min(4*size, maxWindow, windowBytes/w.largest)))
 	}
-	return r.progress, context.Cause(ctx)
 }
 
 func (p DeadPass) full(done int) bool { return p.Limit > 0 && done >= p.Limit }
@@ -131,7 +130,7 @@ func (r *deadReader) read(ctx context.Context, stop context.CancelCauseFunc, siz
 		return nil, err
 	}
 	var taken []uint64
-	err = r.consume(w, size, func(l letter) {
+	handle := func(l letter) {
 		r.progress.Read++
 		w.kept++
 		w.endsReturned, w.largest = l.wasReturnedToQuorumQueue(), max(w.largest, len(l.Body))
@@ -143,7 +142,12 @@ func (r *deadReader) read(ctx context.Context, stop context.CancelCauseFunc, siz
 			return
 		}
 		taken = append(taken, l.DeliveryTag)
-	})
+	}
+	if r.progress.Read == 0 {
+		err = r.first(w, handle)
+	} else {
+		err = r.consume(w, size, handle)
+	}
 	if err != nil || len(taken) == 0 {
 		return w, err
 	}
@@ -178,6 +182,21 @@ func (r *deadReader) openWindow() (*window, error) {
 	return w, ch.Tx()
 }
 
+// first hands over the oldest letter, if there is one, and learns the total.
+// Unlike a count, a get can be answered only by a queue that works.
+func (r *deadReader) first(w *window, handle func(letter)) error {
+	giveUp := time.AfterFunc(answerTimeout, r.conn.Abort)
+	d, found, err := w.ch.Get(r.queue, false)
+	if !giveUp.Stop() {
+		return errDeadSilent
+	}
+	if found {
+		r.progress.Total = int(d.MessageCount) + 1
+		handle(letter(d))
+	}
+	return err
+}
+
 // consume hands over size letters, or fewer if the queue runs out.
 func (r *deadReader) consume(w *window, size int, handle func(letter)) error {
 	if err := w.ch.Qos(size, 0, false); err != nil {
@@ -190,7 +209,7 @@ func (r *deadReader) consume(w *window, size int, handle func(letter)) error {
 	}
 	idle := time.NewTimer(idleCheck)
 	defer idle.Stop()
-	for left := size; ; idle.Reset(idleCheck) {
+	for left, heard := size, time.Now(); ; idle.Reset(idleCheck) {
 		select {
 		case d, open := <-deliveries:
 			if !open && w.ch.IsClosed() {
@@ -199,13 +218,20 @@ func (r *deadReader) consume(w *window, size int, handle func(letter)) error {
 				return nil
 			}
 			handle(letter(d))
+			heard = time.Now()
 			if left--; left == 0 {
 				err = w.ch.Cancel(tag, false)
 			}
 		case <-idle.C:
-			var ready int
-			if ready, err = r.ready(); err == nil && ready == 0 {
+			// A true count includes this consumer.
+			var queue amqp.Queue
+			switch queue, err = r.inspect(); {
+			case err != nil, queue.Messages > 0:
+			case queue.Consumers > 0:
 				err = w.ch.Cancel(tag, false)
+			case time.Since(heard) > answerTimeout:
+				r.conn.Abort()
+				err = errDeadSilent
 			}
 		}
 		if err != nil {
@@ -233,16 +259,19 @@ func (w *window) remove(tags []uint64) error {
 
 // giveBack returns the letters that stay, a window at a time.
 func (r *deadReader) giveBack() error {
+	expected := r.progress.Total - r.progress.Read
 	for _, w := range r.windows {
-		before, err := r.ready()
+		before, err := r.inspect()
 		if err != nil {
 			return nil //nolint:nilerr // The connection has gone, and the broker has taken them back.
 		}
+		// A false zero would let the next window overtake this one.
+		expected = cmp.Or(before.Messages, expected) + w.kept
 		if err := w.ch.Close(); err != nil {
 			return err
 		}
 		for deadline := time.Now().Add(returnWait); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-			if ready, err := r.ready(); err != nil || ready >= before+w.kept {
+			if now, err := r.inspect(); err != nil || now.Messages >= expected {
 				break
 			}
 		}

@@ -17,6 +17,8 @@ var (
 	ErrBusy         = errors.New("another command is reading the dead letters; try again when it has finished")
 	ErrForbidden    = errors.New("permission refused")
 	ErrInvalid      = errors.New("invalid command")
+
+	errDeadSilent = errors.New("the dead queue does not answer: check that most of its nodes are up")
 )
 
 func hasCode(err error, code int) bool {

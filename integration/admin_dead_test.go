@@ -21,25 +21,29 @@ import (
 
 const replayQueue = "qps_replay"
 
-// withDeadLetters runs a test on each type of queue, with no owner. Letter i has
-// the body i, the key k(i mod 3), and the reason "Even" or "Odd".
+// withDeadLetters runs a test on each type of queue, with no owner.
 func withDeadLetters(t *testing.T, n int, test func(t *testing.T, r *rig.Rig)) {
 	for _, queueType := range []string{"classic", "quorum"} {
 		t.Run(queueType, func(t *testing.T) {
 			r := rig.New(t)
-			require.NoError(t, mgmt.Declare(r.Connect(r.Endpoints), mgmt.NewNames(""), queueType, false))
-			publisher := r.Publisher()
-			publisher.Exchange, publisher.RoutingKey = "", rig.DeadQueue
-			for i := range n {
-				publisher.Text(strconv.Itoa(i), amqp.Table{
-					"qps-error":  []string{"Even", "Odd"}[i%2],
-					"qps-parked": amqp.Table{"key": fmt.Sprint("k", i%3), "to": "gone", "at": int64(i + 1)},
-				})
-			}
-			publisher.Flush()
+			addDeadLetters(t, r, queueType, n)
 			test(t, r)
 		})
 	}
+}
+
+// addDeadLetters gives letter i the body i, the key k(i mod 3), and the reason "Even" or "Odd".
+func addDeadLetters(t *testing.T, r *rig.Rig, queueType string, n int) {
+	require.NoError(t, mgmt.Declare(r.Connect(r.Endpoints), mgmt.NewNames(""), queueType, false))
+	publisher := r.Publisher()
+	publisher.Exchange, publisher.RoutingKey = "", rig.DeadQueue
+	for i := range n {
+		publisher.Text(strconv.Itoa(i), amqp.Table{
+			"qps-error":  []string{"Even", "Odd"}[i%2],
+			"qps-parked": amqp.Table{"key": fmt.Sprint("k", i%3), "to": "gone", "at": int64(i + 1)},
+		})
+	}
+	publisher.Flush()
 }
 
 func numberedWhere(n int, keep func(i int) bool) (bodies []string) {
@@ -182,4 +186,20 @@ func TestDeadListsTakeTurns(t *testing.T) {
 			assert.Equal(t, n, strings.Count(list.Output(), "\n"))
 		}
 	})
+}
+
+// The broker counts a quorum queue that has no leader as empty.
+func TestFaultDeadQueueWithNoLeaderIsNotCalledEmpty(t *testing.T) {
+	const n = 20
+	node := rig.NewBroker(t, rig.BrokerOptions{}).Nodes[0]
+	r := rig.On(t, node.Endpoints)
+	addDeadLetters(t, r, "quorum", n)
+
+	onReplica(t, node, r, rig.DeadQueue, "stop_server")
+	for _, command := range []string{"dead list", "dead replay", "dead purge --yes", "dead purge --yes --key k1"} {
+		requireRefusal(t, r.Run(strings.Fields(command)...), "the dead queue does not answer")
+	}
+	onReplica(t, node, r, rig.DeadQueue, "restart_server")
+	rig.Await(t, rig.Patience, "a leader", func() bool { return r.Ready(rig.DeadQueue) > 0 })
+	requireQueueHolds(t, r, rig.DeadQueue, numberedWhere(n, everyNumber))
 }
