@@ -19,11 +19,13 @@ func TestContractPrioritiesGoFirstUpToTheirCap(t *testing.T) {
 		r := running(t)
 		p, inbox := r.Publisher(), r.Inbox(rig.Destination)
 		sent := []uint8{0, 3, 5, 200, 1, 3}
-		// Above the cap of 5, 200 is no more urgent than the 5 before it.
-		want := map[string][]uint8{"no cap": sent}
+		// Above 4, a quorum queue would itself move them ahead in ingress.
+		uncapped := []uint8{0, 3, 4, 1, 4, 3}
+		want := map[string][]uint8{"no cap": uncapped}
 		caps := map[string]any{"no cap": nil}
 		for _, form := range numberForms(5) {
 			key := fmt.Sprintf("%T %[1]v", form)
+			// Above the cap of 5, 200 is no more urgent than the 5 before it.
 			caps[key], want[key] = form, []uint8{5, 200, 3, 3, 1, 0}
 		}
 		for key := range caps {
@@ -31,7 +33,11 @@ func TestContractPrioritiesGoFirstUpToTheirCap(t *testing.T) {
 		}
 		inbox.Await(len(caps)) // or an urgent message could overtake its gate
 		for key, form := range caps {
-			for _, priority := range sent {
+			priorities := sent
+			if form == nil {
+				priorities = uncapped
+			}
+			for _, priority := range priorities {
 				p.Publish(amqp.Publishing{Priority: priority, Headers: keyed(key, 20, amqp.Table{"qps-max-priority": form})})
 			}
 		}

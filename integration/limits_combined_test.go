@@ -17,6 +17,7 @@ func TestContractOrdersCombineWithBatchesAndPriorities(t *testing.T) {
 	inThrees := batched(3, "1h", true)
 	ranked := amqp.Table{"qps-max-priority": 5}
 	// Messages 1 to 6 are sent; the third and fourth are urgent, where priorities count.
+	// Above 4, a quorum queue would itself move them ahead in ingress.
 	cases := map[string]struct {
 		headers []amqp.Table
 		want    []string
@@ -40,7 +41,7 @@ func TestContractOrdersCombineWithBatchesAndPriorities(t *testing.T) {
 			require.NoError(t, ch.QueueBind(name, name, "amq.direct", false, nil))
 			inboxes[name] = r.Inbox(name)
 			headers := keyed(name, 10, append(c.headers, amqp.Table{"qps-limit-gate": "1000/s"})...)
-			for i, priority := range []uint8{0, 0, 5, 5, 0, 0} {
+			for i, priority := range []uint8{0, 0, 4, 4, 0, 0} {
 				p.PublishTo(name, amqp.Publishing{Body: fmt.Append(nil, i+1), Priority: priority, Headers: headers})
 			}
 		}
