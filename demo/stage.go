@@ -168,9 +168,17 @@ func (s *stage) deleteNamespace() error {
 	); err != nil {
 		return err
 	}
-	listing, err := mgmt.NewClient(s.ownConfig).List(context.Background())
+	api := mgmt.NewClient(s.ownConfig)
+	listing, err := api.List(context.Background())
+	if err != nil {
+		return err
+	}
+	marked, err := api.Marked(context.Background())
 	for _, backlog := range listing.Backlogs {
 		err = errors.Join(err, s.delete(object{name: n.Backlog(backlog.ID)}))
+	}
+	for _, queue := range marked {
+		err = errors.Join(err, s.delete(object{n.Mark(queue), true}))
 	}
 	return err
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+	"github.com/rabbit-qps/rabbit-qps/mgmt"
+	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 // lightDemos are all but lazy, which loads the machine.
@@ -192,6 +194,10 @@ func TestDemoKeepAndRemove(t *testing.T) {
 	id := hint[1]
 	assert.Equal(t, []string{"demo." + id + ".basic-mail", "demo." + id + ".premium-mail"}, r.QueueNames("demo."))
 	assert.Contains(t, inventory(r), "bindings  demo."+id+".mail demo."+id+".basic-mail")
+
+	// A sidecar that is stopped while it makes a quorum queue leaves its mark.
+	names := mgmt.NewNames("demo-" + id)
+	require.NoError(t, r.Channel().ExchangeDeclare(names.Mark(names.Backlog(qps.QueueID{Name: "k"})), amqp.ExchangeFanout, true, false, true, false, nil))
 
 	r.MustRun("demo", "--remove", id)
 	requireUntouched(t, r, before)
