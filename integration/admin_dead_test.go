@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
+	"github.com/rabbit-qps/rabbit-qps/config"
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
 )
@@ -185,6 +186,24 @@ func TestDeadListsTakeTurns(t *testing.T) {
 		for _, list := range lists {
 			assert.Equal(t, n, strings.Count(list.Output(), "\n"))
 		}
+	})
+}
+
+func TestDeadListEndsWhenOthersEmptyTheQueue(t *testing.T) {
+	t.Parallel()
+	withDeadLetters(t, 10, func(t *testing.T, r *rig.Rig) {
+		cfg, err := config.New(config.Options{Connection: []string{r.Sidecar.AMQP}})
+		require.NoError(t, err)
+		client, err := admin.Connect(t.Context(), cfg)
+		require.NoError(t, err)
+		defer client.Close()
+		progress, err := client.ListDead(t.Context(), admin.DeadPass{}, func(admin.Message) error {
+			_, err := r.Channel().QueuePurge(rig.DeadQueue, false)
+			return err
+		})
+		require.NoError(t, err)
+		assert.Equal(t, admin.Progress{Total: 10, Read: 1, Done: 1}, progress)
+		requireQueueHolds(t, r, rig.DeadQueue, []string{"0"})
 	})
 }
 
