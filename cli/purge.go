@@ -9,7 +9,7 @@ import (
 func purgeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "purge",
-		Usage:     "discard all that waits on a key, or the overflow of a lock or shared limit",
+		Usage:     "discard a key's messages, or every key's in the overflow queue of a lock or shared limit",
 		ArgsUsage: "KEY --yes",
 		Flags:     []cli.Flag{yesFlag()},
 		Action:    purge,
@@ -22,7 +22,8 @@ func purge(c *cli.Context) error {
 	}
 	key := keyArgument(c)
 	if !c.Bool("yes") {
-		return usageError("purge discards for good every message that waits on %s: add --yes to do it", key.Shown())
+		return usageError("purge discards for good every message of the key %s and, if a lock or shared limit has that name, "+
+			"every key's messages in its overflow queue: add --yes to do it", key.Shown())
 	}
 	reply, err := ask(c, admin.VerbPurge, admin.Request{Key: key})
 	if err != nil {

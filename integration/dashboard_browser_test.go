@@ -161,6 +161,7 @@ func TestDashboardInABrowser(t *testing.T) {
 	b.click("#clear")
 	b.await(".tiles", "header")
 	b.click("#purge")
+	b.await("#confirm-text", "every key in its overflow queue")
 	b.click("#confirm button")
 	assert.Equal(t, 5, keyView(t, r, key).Waiting, "Cancel purges nothing")
 	b.click("#purge")

@@ -37,13 +37,14 @@ function controls(key, refresh) {
   const resume = button('resume', 'Resume', '', () => steer('resume', {}, 'Resumed.'));
   const override = action(() => steer('limit', { rate: newRate.value.trim(), burst: Number(burst.value) }, 'Override set.'));
   const clear = button('clear', 'Clear', '', () => steer('limit', {}, 'Override cleared.'));
-  const purge = button('purge', 'Purge backlog', 'danger', async () =>
-    (await confirmed('Purge', `Every message that waits on ${shownKey(key)} is discarded. This cannot be undone.`)) && steer('purge', {}));
+  const warning = `Every message of the key ${shownKey(key)} is discarded. If a lock or shared limit has that name, `
+    + 'so are the messages of every key in its overflow queue. This cannot be undone.';
+  const purge = button('purge', 'Purge backlog', 'danger', async () => (await confirmed('Purge', warning)) && steer('purge', {}));
   return h('section', { class: 'card controls' },
     group('Pause', 'Messages wait, and none is lost.', h('div', { class: 'row' }, length, pause, resume)),
     group('Override the limit', 'Beats headers and rules, for waiting messages too.',
       h('form', { class: 'row', onsubmit: override }, newRate, burst, h('button', { id: 'override', class: 'primary' }, 'Set'), clear)),
-    group('Purge', 'Discards all that waits.', h('div', { class: 'row' }, purge)));
+    group('Purge', 'Discards a key’s messages, or a limit’s whole overflow.', h('div', { class: 'row' }, purge)));
 }
 
 function peeker(key) {
