@@ -91,6 +91,13 @@ func newApp(version string, stdin io.Reader, stdout, stderr io.Writer) *cli.App 
 		command.HideHelpCommand = true // or a key could not be called "help"
 		if command.Action == nil {
 			command.ArgsUsage = "COMMAND"
+		} else if command.Description == "" {
+			command.Description = "For the global options, see rabbit-qps help."
+		}
+		for _, flag := range command.Flags {
+			if toggle, ok := flag.(*cli.BoolFlag); ok {
+				toggle.DisableDefaultText = true
+			}
 		}
 	}
 	return app

@@ -77,18 +77,30 @@ func TestOptionsOverrideTheEnvironment(t *testing.T) {
 
 func TestUsageErrorsAreOneLineAndExit2(t *testing.T) {
 	for line, want := range map[string]string{
-		"probe":                             "--connection or RABBIT_CONN_STRING is required",
-		"--connection amqp://u:s3cret@h":    "a command is missing",
-		"amqp://u:s3cret@h probe":           "unknown command",
-		"--password s3cret probe":           "unknown option --password",
-		"probe --password=s3cret":           "unknown option --password",
-		"probe --connection":                "--connection needs a value",
-		"probe --probe-for soon":            "probe-for",
-		"help nothing":                      `unknown command "nothing"`,
-		"group":                             "see rabbit-qps help group",
-		"group nothing":                     `unknown command "nothing"`,
-		"health":                            "QPS_LISTEN",
-		"health extra --listen 127.0.0.1:1": "wrong number of arguments",
+		"probe":                               "--connection or RABBIT_CONN_STRING is required",
+		"--connection amqp://u:s3cret@h":      "a command is missing",
+		"amqp://u:s3cret@h probe":             "unknown command",
+		"--password s3cret probe":             "unknown option --password",
+		"probe --password=s3cret":             "unknown option --password",
+		"probe --connection":                  "--connection needs a value",
+		"probe --probe-for soon":              "probe-for",
+		"help nothing":                        `unknown command "nothing"`,
+		"group":                               "see rabbit-qps help group",
+		"group nothing":                       `unknown command "nothing"`,
+		"strat":                               "(did you mean start?)",
+		"dead lst":                            "(did you mean list?)",
+		"probe --conection x":                 "(did you mean --connection?)",
+		"--conection amqp://u:s3cret@h probe": "(did you mean --connection?)",
+		"frobnicate":                          `"frobnicate": see`,
+		"dead purge --yes --limit=":           `--limit is "": use a whole number`,
+		"status --limit ten":                  "--limit is ten: use a whole number",
+		"status --limit 010":                  "--limit is 010: use a whole number",
+		"publish --priority -1":               "--priority is -1: use a whole number",
+		"status --json=maybe":                 "--json is maybe: give it no value",
+		"demo --live":                         "name one demo",
+		"purge vendor":                        "every key's messages in its overflow queue",
+		"health":                              "QPS_LISTEN",
+		"health extra --listen 127.0.0.1:1":   "wrong number of arguments",
 	} {
 		got := typed(t, line)
 		require.Equal(t, exitUsage, got.code, line)
@@ -101,9 +113,9 @@ func TestUsageErrorsAreOneLineAndExit2(t *testing.T) {
 
 func TestHelpAndVersion(t *testing.T) {
 	for line, want := range map[string]string{
-		"": "--connection", "help": "--connection", "HELP": "--connection", "-h": "--connection",
+		"": "--connection", "help": "--connection", "HELP": "--connection", "-h": "--connection", "h": "--connection",
 		"help health": "--ready", "health --help": "--ready", "group help inner": "--probe-for", "help group": "inner",
-		"--version": "1.2.3", "health --version": "1.2.3",
+		"--version": "1.2.3", "health --version": "1.2.3", "help status": "global options",
 	} {
 		got := typed(t, line, "RABBIT_CONN_STRING=amqp://u:s3cret@h", "QPS_PASSWORD_FILE=s3cret")
 		require.Zero(t, got.code, line)

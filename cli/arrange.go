@@ -6,14 +6,37 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	"github.com/urfave/cli/v2"
+
+	"github.com/rabbit-qps/rabbit-qps/admin"
 )
+
+// worstSlip is in edits, of which two letters swapped are two.
+const worstSlip = 2
 
 // A lone - and a negative number, such as a chat's ID, are arguments.
 var optionPattern = regexp.MustCompile(`^--?[^-\d.]`)
 
 // option is one option as typed. Its text is a single word, with any value after =.
 type option struct{ name, text string }
+
+// check says what a value should have been, where urfave/cli says only "parse error".
+func (o option) check(flag cli.Flag) error {
+	_, value, hasValue := strings.Cut(o.text, "=")
+	switch flag.(type) {
+	case *cli.IntFlag, *cli.UintFlag:
+		// Go would read 010 as octal.
+		if number, err := strconv.Atoi(value); err != nil || number < 0 || strconv.Itoa(number) != value {
+			return usageError("--%s is %s: use a whole number from 0, such as 5", o.name, admin.Text(value).Shown())
+		}
+	case *cli.BoolFlag:
+		if _, err := strconv.ParseBool(value); hasValue && err != nil {
+			return usageError("--%s is %s: give it no value, or true or false", o.name, admin.Text(value).Shown())
+		}
+	}
+	return nil
+}
 
 // commandLine is what was typed, sorted out.
 type commandLine struct {
@@ -45,7 +68,10 @@ func arrange(app *cli.App, args []string) ([]string, error) {
 			return []string{given.text}, nil
 		}
 		if flag == nil {
-			return nil, line.mistake("unknown option --" + given.name)
+			return nil, line.unknownOption(given.name, line.path)
+		}
+		if err := given.check(flag); err != nil {
+			return nil, err
 		}
 		// Going backwards, and straight after its command's name, keeps the options in order.
 		at := 0
@@ -98,29 +124,58 @@ func (l *commandLine) readWord(word string) error {
 		l.path = append(l.path, command.Command(name))
 	case command.Action != nil:
 		l.arguments = append(l.arguments, word)
-	case name == "help":
+	case name == "help" || name == "h":
 		l.help = true
 	default:
 		// A stray word is most likely the value of an unknown option, which may be a password.
 		for _, given := range l.options {
 			if l.flagSoFar(given.name) == nil {
-				return l.mistake("unknown option --" + given.name)
+				return l.unknownOption(given.name, l.possible())
 			}
 		}
-		return l.mistake("unknown command " + strconv.Quote(word))
+		var known []string
+		for _, next := range command.Subcommands {
+			known = append(known, next.Name)
+		}
+		return l.mistake("unknown command " + strconv.Quote(word) + suggestion(name, known))
 	}
 	return nil
 }
 
-// flagSoFar looks among the commands that have been named, then those that may follow.
+// possible is the commands that may follow, and then those that have been named.
+func (l *commandLine) possible() []*cli.Command {
+	return append(withDescendants(l.last().Subcommands), l.path...)
+}
+
 func (l *commandLine) flagSoFar(name string) cli.Flag {
-	_, flag := findFlag(append(withDescendants(l.last().Subcommands), l.path...), name)
+	_, flag := findFlag(l.possible(), name)
 	return flag
 }
 
 func (l *commandLine) takesValue(name string) bool {
 	flag, ok := l.flagSoFar(name).(cli.DocGenerationFlag)
 	return ok && flag.TakesValue()
+}
+
+func (l *commandLine) unknownOption(name string, commands []*cli.Command) error {
+	var known []string
+	for _, command := range commands {
+		for _, flag := range command.Flags {
+			known = append(known, "--"+flag.Names()[0])
+		}
+	}
+	return l.mistake("unknown option --" + name + suggestion("--"+name, known))
+}
+
+// suggestion names the known word that a typed one is a slip for, if there is one.
+func suggestion(typed string, known []string) string {
+	text, least := "", worstSlip+1
+	for _, word := range known {
+		if distance := levenshtein.ComputeDistance(typed, word); distance < least {
+			text, least = " (did you mean "+word+"?)", distance
+		}
+	}
+	return text
 }
 
 func (l *commandLine) mistake(what string) error {

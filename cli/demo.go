@@ -27,7 +27,7 @@ func demoCommand() *cli.Command {
 			switch {
 			case c.IsSet("remove"):
 				return removeDemo(c)
-			case c.NArg() == 0:
+			case c.NArg() == 0 && !c.Bool("live") && !c.Bool("keep"):
 				return listDemos(c)
 			}
 			return runDemo(c)
@@ -48,8 +48,8 @@ func listDemos(c *cli.Context) error {
 }
 
 func runDemo(c *cli.Context) error {
-	if err := expectArgs(c, 1, 1); err != nil {
-		return err
+	if c.NArg() != 1 {
+		return usageError("name one demo, as in rabbit-qps demo qps")
 	}
 	d, found := demo.Named(c.Args().First())
 	if !found {

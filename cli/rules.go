@@ -46,7 +46,7 @@ func rulesCommand() *cli.Command {
 					text("at", "the `TIME` at which it is read, such as 2030-01-05T09:30:00Z, in place of now"),
 					texts("existing-queue", "the `NAME` of a queue for patterns to find"),
 					texts("existing-exchange", "the `NAME` of an exchange for patterns to find"),
-					&cli.BoolFlag{Name: "json", Usage: "write JSON", EnvVars: variable("json")},
+					jsonFlag("write a JSON object on one line"),
 				},
 			},
 		},

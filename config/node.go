@@ -46,7 +46,7 @@ func (n Node) String() string { return n.Address }
 func parseNodes(o Options) ([]Node, error) {
 	urls := splitURLs(o.Connection)
 	if len(urls) == 0 {
-		return nil, errors.New("--connection or RABBIT_CONN_STRING is required, such as amqp://user:password@localhost:5672/")
+		return nil, errors.New("--connection or RABBIT_CONN_STRING is required, such as amqp://localhost")
 	}
 	fromFiles, err := o.fileAccount()
 	if err != nil {
