@@ -1,5 +1,5 @@
 # A broker and rabbit-qps for trying things out; the ports are open on loopback only.
-#   docker compose up
+#   docker compose up -d
 #   docker compose run --rm demo
 
 x-rabbit-qps: &rabbit-qps
