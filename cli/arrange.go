@@ -28,7 +28,7 @@ func (o option) check(flag cli.Flag) error {
 	case *cli.IntFlag, *cli.UintFlag:
 		// Go would read 010 as octal.
 		if number, err := strconv.Atoi(value); err != nil || number < 0 || strconv.Itoa(number) != value {
-			return usageError("--%s is %s: use a whole number from 0, such as 5", o.name, admin.Text(value).Shown())
+			return usageError("--%s is %s: use a whole number that is not negative, such as 5", o.name, admin.Text(value).Shown())
 		}
 	case *cli.BoolFlag:
 		if _, err := strconv.ParseBool(value); hasValue && err != nil {
