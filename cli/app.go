@@ -12,6 +12,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 	"unicode"
 
 	"github.com/urfave/cli/v2"
@@ -23,6 +24,10 @@ const (
 	exitFailure = 1
 	exitUsage   = 2
 )
+
+// signalEcho is how soon a signal is the same one again: timeout(1) and other
+// wrappers pass it on to their child, which also gets its process group's.
+const signalEcho = 500 * time.Millisecond
 
 // commands are in the order in which help shows them.
 func commands() []*cli.Command {
@@ -56,15 +61,23 @@ func Main(version string) int {
 	defer stop()
 	finished := make(chan int, 1)
 	go func() { finished <- run(ctx, newApp(version, os.Stdin, os.Stdout, os.Stderr), os.Args[1:]) }()
+	return awaitExit(finished, signals, stop, os.Stderr)
+}
+
+// awaitExit asks the command to stop at the first signal, and gives up on it at a later one.
+func awaitExit(finished <-chan int, signals <-chan os.Signal, stop func(), stderr io.Writer) int {
+	var stopped time.Time
 	for {
 		select {
 		case code := <-finished:
 			return code
 		case <-signals:
-			if ctx.Err() != nil {
-				return report(os.Stderr, errors.New("a second signal cut the stop short"))
+			if stopped.IsZero() {
+				stopped = time.Now()
+				stop()
+			} else if time.Since(stopped) > signalEcho {
+				return report(stderr, errors.New("a second signal cut the stop short"))
 			}
-			stop()
 		}
 	}
 }

@@ -7,8 +7,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/urfave/cli/v2"
@@ -77,30 +80,30 @@ func TestOptionsOverrideTheEnvironment(t *testing.T) {
 
 func TestUsageErrorsAreOneLineAndExit2(t *testing.T) {
 	for line, want := range map[string]string{
-		"probe":                               "--connection or RABBIT_CONN_STRING is required",
-		"--connection amqp://u:s3cret@h":      "a command is missing",
-		"amqp://u:s3cret@h probe":             "unknown command",
-		"--password s3cret probe":             "unknown option --password",
-		"probe --password=s3cret":             "unknown option --password",
-		"probe --connection":                  "--connection needs a value",
-		"probe --probe-for soon":              "probe-for",
-		"help nothing":                        `unknown command "nothing"`,
-		"group":                               "see rabbit-qps help group",
-		"group nothing":                       `unknown command "nothing"`,
-		"strat":                               "(did you mean start?)",
-		"dead lst":                            "(did you mean list?)",
-		"probe --conection x":                 "(did you mean --connection?)",
-		"--conection amqp://u:s3cret@h probe": "(did you mean --connection?)",
-		"frobnicate":                          `"frobnicate": see`,
-		"dead purge --yes --limit=":           `--limit is "": use a whole number`,
-		"status --limit ten":                  "--limit is ten: use a whole number",
-		"status --limit 010":                  "--limit is 010: use a whole number",
-		"publish --priority -1":               "--priority is -1: use a whole number",
-		"status --json=maybe":                 "--json is maybe: give it no value",
-		"demo --live":                         "name one demo",
-		"purge vendor":                        "every key's messages in its overflow queue",
-		"health":                              "QPS_LISTEN",
-		"health extra --listen 127.0.0.1:1":   "wrong number of arguments",
+		"probe":                                "--connection or RABBIT_CONN_STRING is required",
+		"--connection amqp://u:s3cret@h":       "a command is missing",
+		"amqp://u:s3cret@h probe":              "unknown command",
+		"--password s3cret probe":              "unknown option --password",
+		"probe --password=s3cret":              "unknown option --password",
+		"probe --connection":                   "--connection needs a value",
+		"probe --probe-for soon":               "probe-for",
+		"help nothing":                         `unknown command "nothing"`,
+		"group":                                "see rabbit-qps help group",
+		"group nothing":                        `unknown command "nothing"`,
+		"staart":                               "(did you mean start?)",
+		"dead lst":                             "(did you mean list?)",
+		"probe --connektion x":                 "(did you mean --connection?)",
+		"--connektion amqp://u:s3cret@h probe": "(did you mean --connection?)",
+		"frobnicate":                           `"frobnicate": see`,
+		"dead purge --yes --limit=":            `--limit is "": use a whole number`,
+		"status --limit ten":                   "--limit is ten: use a whole number",
+		"status --limit 010":                   "--limit is 010: use a whole number",
+		"publish --priority -1":                "--priority is -1: use a whole number",
+		"status --json=maybe":                  "--json is maybe: give it no value",
+		"demo --live":                          "name one demo",
+		"purge vendor":                         "every key's messages in its overflow queue",
+		"health":                               "QPS_LISTEN",
+		"health extra --listen 127.0.0.1:1":    "wrong number of arguments",
 	} {
 		got := typed(t, line)
 		require.Equal(t, exitUsage, got.code, line)
@@ -139,6 +142,18 @@ func TestAnInterruptionIsAFailureButForStart(t *testing.T) {
 		require.Equal(t, want, run(ctx, newApp("", nil, &stdout, &stderr), args), command)
 		require.Equal(t, want != 0, strings.Contains(stderr.String(), "interrupted before it had finished"), stderr.String())
 		require.Empty(t, stdout.String())
+	}
+}
+
+func TestOnlyADeliberateSecondSignalCutsTheStopShort(t *testing.T) {
+	for gap, want := range map[time.Duration]int{time.Millisecond: 0, time.Second: exitFailure} {
+		synctest.Test(t, func(t *testing.T) {
+			finished, signals := make(chan int, 1), make(chan os.Signal, 2)
+			signals <- os.Interrupt
+			time.AfterFunc(gap, func() { signals <- os.Interrupt })
+			slowStop := func() { time.AfterFunc(5*time.Second, func() { finished <- 0 }) }
+			require.Equal(t, want, awaitExit(finished, signals, slowStop, new(bytes.Buffer)), gap)
+		})
 	}
 }
 
