@@ -25,6 +25,8 @@ type Listing struct {
 	LegacyUnknown bool
 	// Namespaces are the other installations, sorted; "" is the default one.
 	Namespaces []string
+	// fixedTypes has the type of each of Names.fixedQueues that exists.
+	fixedTypes map[string]string
 }
 
 // Backlog is a queue that DeclareBacklog made.
@@ -34,18 +36,17 @@ type Backlog struct {
 
 // List finds every queue that exists from before the call until after it.
 func (c *Client) List(ctx context.Context) (Listing, error) {
-	queues, err := c.installedQueues(ctx)
+	queues, err := c.queues(ctx, "name,type,arguments")
 	if err != nil {
 		return Listing{}, err
 	}
-	return c.classify(queues)
-}
-
-func (c *Client) classify(queues []rabbithole.QueueInfo) (Listing, error) {
-	var listing Listing
+	listing := Listing{fixedTypes: map[string]string{}}
 	for _, queue := range queues {
 		namespace, rest, _ := splitName(queue.Name)
 		switch {
+		case !OwnQueue(queue.Name):
+		case slices.Contains(c.names.fixedQueues(), queue.Name):
+			listing.fixedTypes[queue.Name] = queue.Type
 		case namespace != c.namespace:
 			if rest == unprefixed.Ingress {
 				listing.Namespaces = append(listing.Namespaces, namespace)
@@ -65,12 +66,6 @@ func (c *Client) classify(queues []rabbithole.QueueInfo) (Listing, error) {
 	}
 	slices.Sort(listing.Namespaces)
 	return listing, nil
-}
-
-// installedQueues returns the queues of every installation in the vhost.
-func (c *Client) installedQueues(ctx context.Context) ([]rabbithole.QueueInfo, error) {
-	queues, err := c.queues(ctx, "name,type,arguments")
-	return slices.DeleteFunc(queues, func(queue rabbithole.QueueInfo) bool { return !OwnQueue(queue.Name) }), err
 }
 
 // queues takes one request. Pages would shift as other queues come and go.

@@ -3,7 +3,6 @@ package mgmt
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v2"
 
@@ -17,18 +16,13 @@ const smallestQuorum = 3
 // ResolveQueueType returns config.Classic or config.Quorum: the type of the
 // installation's queues if it has any, or else the one asked for, or else the
 // one that suits the cluster.
-func (c *Client) ResolveQueueType(ctx context.Context) (string, error) {
-	queues, err := c.installedQueues(ctx)
-	if err != nil {
-		return "", err
-	}
+func (c *Client) ResolveQueueType(ctx context.Context, listing Listing) (string, error) {
 	chosen := c.queueType == config.Classic || c.queueType == config.Quorum
 	for _, name := range c.names.fixedQueues() {
-		found := slices.IndexFunc(queues, func(queue rabbithole.QueueInfo) bool { return queue.Name == name })
-		if found < 0 {
+		existing, found := listing.fixedTypes[name]
+		if !found {
 			continue
 		}
-		existing := queues[found].Type
 		if existing != config.Classic && existing != config.Quorum {
 			return "", conflict("declare queue "+name, "its type is "+existing)
 		}

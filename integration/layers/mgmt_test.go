@@ -86,7 +86,7 @@ func TestBacklogsAreFoundAgain(t *testing.T) {
 			listing := list(t, client)
 			require.ElementsMatch(t, want, listing.Backlogs)
 			require.Equal(t, []string{"other"}, listing.Namespaces)
-			require.Equal(t, mgmt.Listing{Backlogs: []mgmt.Backlog{{ID: ids[1]}}}, list(t, other))
+			require.Equal(t, []mgmt.Backlog{{ID: ids[1]}}, list(t, other).Backlogs)
 		})
 	}
 }

@@ -41,7 +41,7 @@ func TestDeclareIsSafeFromManyInstancesAndHeals(t *testing.T) {
 				publisher.Flush()
 				require.Equal(t, 1, r.Ready(queue), queue)
 			}
-			resolved, err := mgmt.NewClient(cfg).ResolveQueueType(t.Context())
+			resolved, err := resolveQueueType(t, cfg)
 			require.NoError(t, err)
 			require.Equal(t, queueType, resolved)
 		})
@@ -62,11 +62,16 @@ func TestDeclareRefusals(t *testing.T) {
 	requirePassing(t, mgmt.Declare(conn.Connection, names, config.Classic, false), "cannot open a channel")
 }
 
+func resolveQueueType(t *testing.T, cfg config.Config) (string, error) {
+	client := mgmt.NewClient(cfg)
+	return client.ResolveQueueType(t.Context(), list(t, client))
+}
+
 func TestResolveQueueType(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	resolve := func(asked string) (string, error) {
-		return mgmt.NewClient(leastPrivileged(t, r, config.Options{QueueType: asked})).ResolveQueueType(t.Context())
+		return resolveQueueType(t, leastPrivileged(t, r, config.Options{QueueType: asked}))
 	}
 	for asked, want := range map[string]string{config.Auto: config.Classic, config.Quorum: config.Quorum} {
 		got, err := resolve(asked)
@@ -121,7 +126,9 @@ func TestTakeOverUnderLoadRoutesEachMessageOnce(t *testing.T) {
 	listing := list(t, client)
 	require.True(t, listing.LegacyUnknown)
 	require.Len(t, listing.Legacy, len(originalKeys))
-	require.Empty(t, list(t, mgmt.NewClient(leastPrivileged(t, r, config.Options{Namespace: "other"}))))
+	other := list(t, mgmt.NewClient(leastPrivileged(t, r, config.Options{Namespace: "other"})))
+	require.False(t, other.LegacyUnknown)
+	require.Empty(t, other.Legacy)
 
 	done := make(chan error, 1)
 	go func() {
