@@ -49,6 +49,7 @@ func (s *Service) connect(stop context.Context) (_ *session, err error) {
 	if c.consume, err = wire.Dial(stop, s.cfg, "consume"); err != nil {
 		return nil, err
 	}
+	c.consume.NeverPublish()
 	if c.release, err = wire.DialNode(stop, s.cfg, c.consume.Node, "release"); err != nil {
 		return nil, err
 	}
@@ -62,10 +63,10 @@ func (s *Service) connect(stop context.Context) (_ *session, err error) {
 	if err = s.api.Check(stop); err != nil {
 		return nil, err
 	}
-	if c.queueType, err = s.api.ResolveQueueType(stop); err != nil {
+	if c.listing, err = s.api.List(stop); err != nil {
 		return nil, err
 	}
-	if c.listing, err = s.api.List(stop); err != nil {
+	if c.queueType, err = s.api.ResolveQueueType(stop, c.listing); err != nil {
 		return nil, err
 	}
 	if err = mgmt.Declare(c.consume.Connection, s.names, c.queueType, c.listing.LegacyUnknown); err != nil {

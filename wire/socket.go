@@ -4,18 +4,26 @@ import (
 	"errors"
 	"net"
 	"sync/atomic"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// socket is what the client library takes for the network.
+// socket is what the client library takes for the network. It is no net.Conn,
+// or the library would wake a goroutine at every frame to move the deadline.
 type socket struct {
-	// Conn is the TCP connection, beneath any TLS. It lends its addresses and deadlines.
-	net.Conn
+	// tcp is beneath any TLS.
+	tcp     net.Conn
 	guard   *guard
 	outbox  *outbox
 	readErr atomic.Pointer[error]
+	// patience is how long the broker may be silent; 0 for ever.
+	patience atomic.Int64
 }
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
 func newSocket(tcp, stream net.Conn) *socket {
 	if tcp, ok := tcp.(*net.TCPConn); ok {
@@ -23,7 +31,24 @@ func newSocket(tcp, stream net.Conn) *socket {
 		// heals would deliver the releases of an owner that has since been replaced.
 		_ = tcp.SetLinger(0)
 	}
-	return &socket{Conn: tcp, guard: newGuard(stream), outbox: newOutbox(stream)}
+	s := &socket{tcp: tcp, outbox: newOutbox(stream)}
+	s.guard = newGuard(readerFunc(func(p []byte) (int, error) {
+		s.renewDeadline()
+		return stream.Read(p)
+	}))
+	return s
+}
+
+// expectHeartbeats allows three missed ones. The broker sends two in each negotiated interval.
+func (s *socket) expectHeartbeats(interval time.Duration) {
+	s.patience.Store(int64(3 * interval / 2))
+	s.renewDeadline()
+}
+
+func (s *socket) renewDeadline() {
+	if patience := time.Duration(s.patience.Load()); patience > 0 {
+		_ = s.tcp.SetReadDeadline(time.Now().Add(patience))
+	}
 }
 
 func (s *socket) Read(p []byte) (int, error) {
@@ -45,7 +70,7 @@ func (s *socket) Close() error {
 
 func (s *socket) abort() {
 	s.outbox.stop(net.ErrClosed)
-	_ = s.Conn.Close()
+	_ = s.tcp.Close()
 }
 
 // causeOf returns why a handshake failed. When the network fails the library
