@@ -2,10 +2,7 @@ package cli
 
 import (
 	"context"
-	"os"
 	"os/signal"
-	"runtime"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -14,13 +11,6 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/dashboard"
 	"github.com/rabbit-qps/rabbit-qps/shovel"
 )
-
-// memoryLimit makes the collector work harder before a small container is killed.
-const memoryLimit = 200<<20 + ballast
-
-// ballast keeps the collector from running every thousand messages on a small heap.
-// Memory that is never touched counts toward its target, but not toward the process.
-const ballast = 10 << 20
 
 func startCommand() *cli.Command {
 	return &cli.Command{
@@ -36,13 +26,10 @@ func start(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(memoryLimit)
-	}
-	defer runtime.KeepAlive(make([]byte, ballast))
 	// It reloads the rules, and must not end an instance that has none.
 	signal.Ignore(syscall.SIGHUP)
 	service := shovel.New(cfg, log)
+	go tuneRuntime(c.Context)
 	if cfg.Listen == "" {
 		return service.Run(c.Context)
 	}

@@ -16,7 +16,7 @@ const (
 	maxIntakeChannels = 512
 	// The prefetch is fitted to windowBytes of the messages seen lately.
 	firstPrefetch, maxPrefetch = 1, 1000
-	windowBytes                = 6 << 20
+	windowBytes                = 4 << 20
 	// maxWaiting messages on a channel make every later acknowledgement on it slow.
 	maxWaiting = 48
 	// While messages keep waiting, a smaller prefetch leaves fewer on each channel.
