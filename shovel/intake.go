@@ -2,6 +2,7 @@ package shovel
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -196,7 +197,8 @@ func (o *owner) rotateConsumers() qps.Time {
 		if c.leaving || !room || o.quorum() && !full || !stuck && !crowded && !c.misfit.Load() {
 			continue
 		}
-		c.leaving, c.crowded = true, crowded
+		// Its acknowledgements no longer make room for more, and those that wait fall into runs.
+		c.leaving, c.crowded, c.batch = true, crowded, math.MaxInt
 		if close(c.leave); o.quorum() {
 			o.freeze(&c.tally, func() error { return c.inlet.cancel(c.name) })
 		}

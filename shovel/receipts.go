@@ -13,7 +13,7 @@ import (
 
 const (
 	// Acknowledgements wait this long for others to share a frame with, unless
-	// there are ackBatch of them or they hold up a consumer.
+	// there is a batch of them: ackBatch, or a consumer's own.
 	ackDelay = 20 * time.Millisecond
 	ackBatch = 128
 )
@@ -63,7 +63,11 @@ func (o *owner) acknowledge(p *parcel) {
 		o.unflushed = append(o.unflushed, r)
 	}
 	r.done = append(r.done, p)
-	if p.source != nil && len(r.done) >= p.source.batch || len(r.done) >= ackBatch {
+	batch := ackBatch
+	if p.source != nil {
+		batch = p.source.batch
+	}
+	if len(r.done) >= batch {
 		r.doneSince = 0
 	}
 }
