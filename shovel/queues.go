@@ -59,23 +59,13 @@ func (p *prober) makeBacklog(id qps.QueueID, adopted bool) error {
 
 // deleteBacklog returns nil if the queue is gone. None of its messages may be in flight.
 func (p *prober) deleteBacklog(name string) error {
-	if err := p.requireEmpty(name); err != nil {
-		return err
-	}
 	if !p.c.quorum() {
+		if err := p.requireEmpty(name); err != nil {
+			return err
+		}
 		return p.remove(name, true)
 	}
-	// A quorum queue takes no conditions on its deletion, and counts as empty while it has no leader.
-	switch empty, err := p.sound(name); {
-	case refusedWith(err, amqp.NotFound):
-		return nil
-	case err != nil:
-		return errMayHold
-	case !empty:
-		return errNotEmpty
-	}
-	// A change of leader may have freed what a consumer held.
-	if err := p.requireEmpty(name); err != nil {
+	if err := p.proveEmpty(name); err != nil {
 		return err
 	}
 	if err := p.mark(name); err != nil {
@@ -89,10 +79,28 @@ func (p *prober) deleteBacklog(name string) error {
 
 // deleteOriginal is for a queue of the Node original's, whose type is the vhost's default.
 func (p *prober) deleteOriginal(name string) error {
-	if err := p.requireEmpty(name); err != nil {
+	if err := p.proveEmpty(name); err != nil {
 		return err
 	}
 	return p.remove(name, false)
+}
+
+// proveEmpty stands in for the conditions that a quorum queue's deletion does
+// not take. A count is not enough, since it is 0 while the queue has no leader.
+func (p *prober) proveEmpty(name string) error {
+	if err := p.requireEmpty(name); err != nil {
+		return err
+	}
+	switch empty, err := p.sound(name); {
+	case refusedWith(err, amqp.NotFound):
+		return nil
+	case err != nil:
+		return errMayHold
+	case !empty:
+		return errNotEmpty
+	}
+	// Only now is the count of its consumers known to be real.
+	return p.requireEmpty(name)
 }
 
 // requireEmpty also passes a queue that is gone.
