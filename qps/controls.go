@@ -131,6 +131,7 @@ func (s *Scheduler) Purge(name string) (purged int) {
 	for _, o := range s.overflowsOf(name) {
 		purged += o.queue.stored
 		o.queue.purging = o.queue.stored > 0
+		s.overflowed.forget(o)
 		s.wake(&o.task)
 	}
 	for hash, d := range s.divertedLines(name) {

@@ -132,6 +132,19 @@ func TestAPurgeEmptiesMemoryAndQueue(t *testing.T) {
 	require.Equal(t, []int{28, last.id}, w.ids()[28:])
 }
 
+func TestAPurgedOverflowForgetsItsKeys(t *testing.T) {
+	w := newWorld(t, 1, DefaultTuning())
+	for i := range 600 {
+		w.send(0, 1, 0, amqp.Table{"qps-key": i, "qps-limit-account": "1/s"})
+	}
+	w.at(20*sec, func() {
+		require.Equal(t, 1, w.s.Report("599").Waiting)
+		w.s.Purge("account")
+		require.Zero(t, w.s.Report("599").Waiting)
+	})
+	w.run()
+}
+
 func TestAnExpiredMessageSpendsNoToken(t *testing.T) {
 	w := exactWorld(t)
 	headers := amqp.Table{"qps-key": "k", "qps-delay": "1min"}

@@ -153,7 +153,7 @@ func (o *owner) peek(request admin.Request, answer func(admin.Reply)) {
 		}
 		var reply admin.Reply
 		if r := o.scheduler.Report(string(request.Key)); len(messages) == 0 && r.Overflowed > 0 {
-			reply.Error = fmt.Sprintf("its %d messages are in an overflow queue, among other keys', where they cannot be shown", r.Overflowed)
+			reply.Error = fmt.Sprintf("its %d messages are in an overflow queue, which many keys share, and cannot be shown", r.Overflowed)
 		}
 		for _, m := range messages {
 			p := parcelOf(m)
