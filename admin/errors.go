@@ -16,7 +16,7 @@ var (
 	ErrBlocked      = errors.New("the broker has a memory or disk alarm and accepts nothing")
 	ErrBusy         = errors.New("another command is reading the dead letters; try again when it has finished")
 	ErrForbidden    = errors.New("permission refused")
-	ErrInvalid      = errors.New("invalid command")
+	ErrInvalid      = errors.New("bad argument")
 
 	errDeadSilent = errors.New("the dead queue does not answer: check that most of its nodes are up")
 )

@@ -93,5 +93,5 @@ func (s *Sender) failure(err error) error {
 	if s.ch.IsClosed() {
 		err = s.whyClosed()
 	}
-	return explain(err, "a publish to "+s.exchange)
+	return explain(err, "publish to "+s.exchange)
 }

@@ -155,6 +155,9 @@ func describe(fault *file.Error, source string) *Error {
 		cause += `; text needs "quotes" within the expression, a header is headers.name or headers["some-name"], and the other names are time, ` +
 			strings.Join(slices.Sorted(maps.Keys(variables)), ", ")
 	}
+	if fault.Message == `unexpected token Operator("=")` {
+		cause += "; to compare, write =="
+	}
 	return &Error{Line: max(fault.Line, 1), cause: cause}
 }
 

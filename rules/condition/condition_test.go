@@ -149,7 +149,7 @@ func TestAScopeForgetsTheLastMessage(t *testing.T) {
 func TestMistakesAreFoundWhenCompiling(t *testing.T) {
 	for source, want := range map[string]string{
 		`plan == "free"`:                       "unknown name plan",
-		`headers.plan = "free"`:                "unexpected token",
+		`headers.plan = "free"`:                "to compare, write ==",
 		`headers.content-type == "a"`:          "headers[",
 		`headers.x-region == "a"`:              "headers[",
 		`headers.a matches "("`:                "missing closing )",
