@@ -30,7 +30,7 @@ func pause(c *cli.Context) error {
 	text := c.String("for")
 	// A header's bare number is milliseconds, which nobody who types --for 30 means.
 	_, notBare := qps.Number(text)
-	length, err := qps.ParseDuration(text)
+	length, err := qps.Duration(text)
 	if notBare == nil || err != nil || length == 0 {
 		return usageError("--for is %s: use a duration with its unit, such as 30s, 10m or 2h, above zero and up to a year", admin.Text(text).Shown())
 	}

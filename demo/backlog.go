@@ -112,8 +112,8 @@ func inspectLine(r *run, t *take) {
 	}
 	listing, _ := mgmt.NewClient(r.sidecar.cfg).List(r.ctx)
 	for _, backlog := range listing.Backlogs {
-		if backlog.ID.Name == key {
-			rows = append(rows, fmt.Sprintf("The rest is in the queue\t%.50s…", r.sidecar.names.Backlog(backlog.ID)))
+		if backlog.Name == key {
+			rows = append(rows, fmt.Sprintf("The rest is in the queue\t%.50s…", r.sidecar.names.Backlog(backlog)))
 		}
 	}
 	r.paragraph(columns(rows))

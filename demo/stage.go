@@ -162,10 +162,14 @@ func (s *stage) strike(namespace bool) error {
 
 func (s *stage) deleteNamespace() error {
 	n := mgmt.NewNames(s.ownConfig.Namespace)
-	if err := s.delete(
-		object{n.Exchange, true}, object{n.UnknownExchange, true}, object{n.Control, true}, object{n.Admin, true},
-		object{name: n.Ingress}, object{name: n.Dead}, object{name: n.Holds}, object{name: n.Replay}, object{name: n.Owner}, object{name: n.State},
-	); err != nil {
+	var fixed []object
+	for _, exchange := range n.FixedExchanges() {
+		fixed = append(fixed, object{exchange, true})
+	}
+	for _, queue := range n.FixedQueues() {
+		fixed = append(fixed, object{name: queue})
+	}
+	if err := s.delete(fixed...); err != nil {
 		return err
 	}
 	api := mgmt.NewClient(s.ownConfig)
@@ -175,7 +179,7 @@ func (s *stage) deleteNamespace() error {
 	}
 	marked, err := api.Marked(context.Background())
 	for _, backlog := range listing.Backlogs {
-		err = errors.Join(err, s.delete(object{name: n.Backlog(backlog.ID)}))
+		err = errors.Join(err, s.delete(object{name: n.Backlog(backlog)}))
 	}
 	for _, queue := range marked {
 		err = errors.Join(err, s.delete(object{n.Mark(queue), true}))

@@ -17,21 +17,16 @@ const legacyMaxLength = 10_000_000
 
 // Listing is what exists in the vhost.
 type Listing struct {
-	// Backlogs are this namespace's.
-	Backlogs []Backlog
+	// Backlogs are the queues that DeclareBacklog made in this namespace.
+	Backlogs []qps.QueueID
 	// Legacy names the original's key queues, and LegacyUnknown is whether
 	// Names.LegacyUnknown exists. Only the default namespace has either.
 	Legacy        []string
 	LegacyUnknown bool
 	// Namespaces are the other installations, sorted; "" is the default one.
 	Namespaces []string
-	// fixedTypes has the type of each of Names.fixedQueues that exists.
+	// fixedTypes has the type of each of Names.FixedQueues that exists.
 	fixedTypes map[string]string
-}
-
-// Backlog is a queue that DeclareBacklog made.
-type Backlog struct {
-	ID qps.QueueID
 }
 
 // List finds every queue that exists from before the call until after it.
@@ -45,7 +40,7 @@ func (c *Client) List(ctx context.Context) (Listing, error) {
 		namespace, rest, _ := splitName(queue.Name)
 		switch {
 		case !OwnQueue(queue.Name):
-		case slices.Contains(c.names.fixedQueues(), queue.Name):
+		case slices.Contains(c.names.FixedQueues(), queue.Name):
 			listing.fixedTypes[queue.Name] = queue.Type
 		case namespace != c.namespace:
 			if rest == unprefixed.Ingress {
@@ -56,7 +51,7 @@ func (c *Client) List(ctx context.Context) (Listing, error) {
 			if err != nil {
 				return Listing{}, err
 			}
-			listing.Backlogs = append(listing.Backlogs, Backlog{ID: id})
+			listing.Backlogs = append(listing.Backlogs, id)
 		case namespace != "":
 		case queue.Name == c.names.LegacyUnknown:
 			listing.LegacyUnknown = true

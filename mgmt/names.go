@@ -63,8 +63,12 @@ func namesAfter(prefix string) Names {
 	}
 }
 
-// fixedQueues are those that Declare makes.
-func (n Names) fixedQueues() []string {
+// FixedExchanges and FixedQueues are those that Declare makes.
+func (n Names) FixedExchanges() []string {
+	return []string{n.Exchange, n.UnknownExchange, n.Control, n.Admin}
+}
+
+func (n Names) FixedQueues() []string {
 	return []string{n.Ingress, n.Dead, n.Holds, n.Replay, n.Owner, n.State}
 }
 
@@ -120,7 +124,7 @@ var (
 // OwnQueue reports whether a queue belongs to rabbit-qps, in any namespace, or to the original.
 func OwnQueue(name string) bool {
 	_, rest, ok := splitName(name)
-	return ok && (rest == unprefixed.LegacyUnknown || slices.Contains(unprefixed.fixedQueues(), rest) || madeQueue.MatchString(rest))
+	return ok && (rest == unprefixed.LegacyUnknown || slices.Contains(unprefixed.FixedQueues(), rest) || madeQueue.MatchString(rest))
 }
 
 // OwnExchange reports whether an exchange belongs to rabbit-qps, in any namespace.
@@ -129,7 +133,7 @@ func OwnExchange(name string) bool {
 	if marked, isMark := strings.CutPrefix(rest, markPrefix); isMark {
 		return ok && madeQueue.MatchString(marked)
 	}
-	return ok && (rest == unprefixed.Exchange || rest == unprefixed.UnknownExchange || rest == unprefixed.Control || rest == unprefixed.Admin)
+	return ok && slices.Contains(unprefixed.FixedExchanges(), rest)
 }
 
 // splitName takes an installation's prefix off a name, if it has one.

@@ -36,7 +36,7 @@ func TestStoredFormat(t *testing.T) {
 
 func TestOwnNames(t *testing.T) {
 	for _, names := range []Names{NewNames(""), NewNames("eu-1")} {
-		for _, queue := range append(names.fixedQueues(), names.LegacyUnknown, names.Commands("x1"), "qps_key_any\nthing") {
+		for _, queue := range append(names.FixedQueues(), names.LegacyUnknown, names.Commands("x1"), "qps_key_any\nthing") {
 			require.True(t, OwnQueue(queue), queue)
 			require.False(t, OwnExchange(queue), queue)
 		}

@@ -18,7 +18,7 @@ const smallestQuorum = 3
 // one that suits the cluster.
 func (c *Client) ResolveQueueType(ctx context.Context, listing Listing) (string, error) {
 	chosen := c.queueType == config.Classic || c.queueType == config.Quorum
-	for _, name := range c.names.fixedQueues() {
+	for _, name := range c.names.FixedQueues() {
 		existing, found := listing.fixedTypes[name]
 		if !found {
 			continue

@@ -24,7 +24,7 @@ const everything = "#"
 func Declare(conn *amqp.Connection, names Names, queueType string, awaitingTakeOver bool) error {
 	t := openTopology(conn)
 	defer t.close()
-	for _, queue := range names.fixedQueues() {
+	for _, queue := range names.FixedQueues() {
 		arguments := queueArguments(queueType)
 		if queue == names.Owner {
 			arguments["x-single-active-consumer"] = true

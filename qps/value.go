@@ -190,9 +190,6 @@ func Duration(v any) (time.Duration, error) {
 	return time.Duration(math.Ceil(ns)), err
 }
 
-// ParseDuration reads text such as 250, 250ms, 1.5s or 1h30m.
-func ParseDuration(text string) (time.Duration, error) { return Duration(text) }
-
 func nanoseconds(v any) (float64, error) {
 	ns, err := Number(v)
 	ns *= float64(time.Millisecond)

@@ -136,10 +136,10 @@ func (o *owner) adoptBacklogs(ctx context.Context) error {
 	lengths := make([]int, len(o.listing.Backlogs))
 	var counting errgroup.Group
 	counting.SetLimit(probeChannels)
-	for i, b := range o.listing.Backlogs {
+	for i, id := range o.listing.Backlogs {
 		counting.Go(func() error {
 			// One that cannot be counted is declared, which finds out why.
-			q, _ := o.prober.inspect(o.names.Backlog(b.ID))
+			q, _ := o.prober.inspect(o.names.Backlog(id))
 			lengths[i] = q.Messages
 			return ctx.Err()
 		})
@@ -148,8 +148,8 @@ func (o *owner) adoptBacklogs(ctx context.Context) error {
 		return err
 	}
 	doubtful := map[string]bool{}
-	for i, listed := range o.listing.Backlogs {
-		b := o.backlog(o.scheduler.Adopt(listed.ID, lengths[i]))
+	for i, id := range o.listing.Backlogs {
+		b := o.backlog(o.scheduler.Adopt(id, lengths[i]))
 		b.adopted, doubtful[b.name] = true, lengths[i] == 0
 	}
 	return o.prober.clearMarks(ctx, doubtful)

@@ -73,8 +73,8 @@ func Clean(ctx context.Context, cfg config.Config, log *slog.Logger) (int, error
 			return ctx.Err()
 		})
 	}
-	for _, b := range listing.Backlogs {
-		remove(c.names.Backlog(b.ID), probe.deleteBacklog)
+	for _, id := range listing.Backlogs {
+		remove(c.names.Backlog(id), probe.deleteBacklog)
 	}
 	for _, name := range listing.Legacy {
 		remove(name, func(name string) error {

@@ -79,14 +79,10 @@ func TestBacklogsAreFoundAgain(t *testing.T) {
 			require.NoError(t, declareBacklog(t, other, ids[1], queueType))
 			require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, mgmt.NewNames("other"), queueType, false))
 
-			var want []mgmt.Backlog
-			for _, id := range ids {
-				want = append(want, mgmt.Backlog{ID: id})
-			}
 			listing := list(t, client)
-			require.ElementsMatch(t, want, listing.Backlogs)
+			require.ElementsMatch(t, ids, listing.Backlogs)
 			require.Equal(t, []string{"other"}, listing.Namespaces)
-			require.Equal(t, []mgmt.Backlog{{ID: ids[1]}}, list(t, other).Backlogs)
+			require.Equal(t, ids[1:2], list(t, other).Backlogs)
 		})
 	}
 }
