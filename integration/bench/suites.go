@@ -48,6 +48,7 @@ var suites = map[string][]string{
 		"-header x-delay=10 throughput",
 		"-header plan=free -header size=20 -generate-rules 40 throughput",
 		"-count 1000 -for 6s delayed",
+		"-count 100000 -rate 1000 hold",
 		"-keys 1 -count 100000 -for 20s drain",
 		"-keys 1 -count 100000 -for 20s -header qps-order=lifo drain",
 		"-keys 1 -count 100000 -for 20s -priorities 10 drain",

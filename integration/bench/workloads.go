@@ -28,6 +28,7 @@ var workloads = map[string]workload{
 	"pace":       {run: pace, about: "-keys keys, each given -for worth of backlog at -rate"},
 	"drain":      {run: drain, about: "-count messages on -keys keys wait -for, then leave with no limit"},
 	"delayed":    {run: delayed, about: "-count messages with an x-delay of -for; the latency is their lateness"},
+	"hold":       {run: hold, about: "holds on a key with -count waiting at -rate; the latency is until its last release"},
 	"backlog":    {run: backlog, about: "-count messages on -keys keys at one an hour; then idling, a restart and clean"},
 	"lock":       {run: behindLock, about: "-count keys of two messages behind one lock at -rate"},
 	"shared":     {run: behindSharedLimit, about: "the same behind one shared limit"},
@@ -150,6 +151,26 @@ func delayed(t *trial) figures {
 	f[intake] = float64(t.count) / took
 	f[early] = float64(len(got.Where(func(a rig.Arrival) bool { return a.At-a.Sent < t.length })))
 	f.addLatency(got, t.length)
+	return f
+}
+
+func hold(t *trial) figures {
+	const holds, length = 20, 500 * time.Millisecond
+	s, sink, worker := t.sender(limit(t.rate)), t.sink(), t.Publisher()
+	worker.Exchange, worker.RoutingKey = "qps_control", "hold"
+	s.spread(t.count, 1)
+	var stops rig.Arrivals
+	for range holds {
+		before := sink.Count()
+		sink.Await(before+int(t.rate/4)+1, time.Minute)
+		asked := rig.Now()
+		worker.Text("", amqp.Table{"qps-key": rig.Key(0), "qps-hold": length.Milliseconds()})
+		time.Sleep(length * 9 / 10)
+		got := sink.All()
+		stops = append(stops, rig.Arrival{Sent: asked, At: max(asked, got[len(got)-1].At)})
+	}
+	f := t.auditBacklog(s.Sent, sink)
+	f.addLatency(stops, 0)
 	return f
 }
 
