@@ -28,11 +28,11 @@ const (
 func tuneRuntime(ctx context.Context) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memoryLimit)
+		defer runtime.KeepAlive(make([]byte, ballast))
 	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	defer runtime.KeepAlive(make([]byte, ballast))
 	if os.Getenv("GOMAXPROCS") == "" {
 		followLoad(ctx)
 	}

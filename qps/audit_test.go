@@ -104,7 +104,7 @@ func (w *world) requireLimits() {
 			spent, allowance := 0.0, from.Burst
 			for _, to := range spends[i:] {
 				spent, allowance = spent+to.Cost, max(allowance, to.Cost)
-				if most := allowance + float64(to.at.Sub(from.at)+Slack)/from.Interval; spent > most+rounding {
+				if most := allowance + float64(to.at.Sub(from.at)+slack)/from.Interval; spent > most+rounding {
 					require.Failf(w.t, "limit passed", "%v spent %v of %v from %v to %v", id, spent, most, from.at.Sub(epoch), to.at.Sub(epoch))
 				}
 			}

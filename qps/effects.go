@@ -18,7 +18,7 @@ type Effects struct {
 	Drops []Drop
 	// Pulls are reported Pulled.
 	Pulls []Pull
-	// Declares are reported Declared, and Deletes Deleted.
+	// Declares are reported Declared, and Deletes Deleted or Kept.
 	Declares, Deletes []*Queue
 	// Probes name destination queues whose ready messages are reported Probed.
 	Probes []string

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// Slack is how far back a release that waited may be dated.
-	Slack = 5 * time.Millisecond
+	// slack is how far back a release that waited may be dated.
+	slack = 5 * time.Millisecond
 	// maxUnconfirmed is how much of a limit a stalled broker can store up.
 	maxUnconfirmed = 100 * time.Millisecond
 	// stallRetry backs up the wake-up that a confirmation brings.

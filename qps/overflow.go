@@ -94,7 +94,10 @@ func (s *Scheduler) wakeOverflows(l *limit) {
 	}
 }
 
-func (o *overflow) holds() bool { return o.queue.stored+len(o.queue.loaded) > 0 }
+// holds is false for an adopted queue that is in doubt: it may yet be deleted and made again.
+func (o *overflow) holds() bool {
+	return o.queue.state == ready && o.queue.stored+len(o.queue.loaded) > 0
+}
 
 // crowdedLimit is the limit in whose overflow a line should wait, if any.
 func (s *Scheduler) crowdedLimit(l *line) *limit {

@@ -83,7 +83,7 @@ func (s *Scheduler) Declared(q *Queue) {
 	s.Kept(q)
 }
 
-// Kept reports that a queue could not be deleted yet. It lingers again.
+// Kept reports that a queue is still there. If it has no user, it lingers before it is deleted.
 func (s *Scheduler) Kept(q *Queue) {
 	q.state, q.idleSince = ready, s.now
 	s.queueChanged(q)

@@ -43,7 +43,7 @@ func (s *Scheduler) release(k *key, batch []*Message, needs []need) *Release {
 	r.Messages, r.charges = append(r.oneMessage[:0], batch...), r.oneCharge[:0]
 	clear(batch)
 
-	due := s.now.Add(-Slack)
+	due := s.now.Add(-slack)
 	for _, m := range r.Messages {
 		s.pop(k.firstLine()).waiting = false
 		due = max(due, m.Joined)

@@ -191,7 +191,7 @@ func TestManyKeysBehindOneLimitShareOneQueue(t *testing.T) {
 		w.requireOrder()
 		require.Equal(t, 1, w.declared)
 		require.Greater(t, w.share(limitID{"account", headers["qps-rate"] != nil}), 0.99)
-		require.Less(t, w.times("free")[0], 5*sec+Slack)
+		require.Less(t, w.times("free")[0], 5*sec+slack)
 	}
 }
 

@@ -177,7 +177,7 @@ func TestABacklogUsesItsLimit(t *testing.T) {
 			w.send(0, 600/keys, 0, headers)
 		}
 		w.run()
-		require.Greater(t, w.share(id), 0.99-Slack.Seconds()*perSecond/600)
+		require.Greater(t, w.share(id), 0.99-slack.Seconds()*perSecond/600)
 		w.requireOrder()
 	})
 }

@@ -134,7 +134,12 @@ func (w *world) crash() {
 		for _, l := range *w.queues[id] {
 			l.out = false
 		}
-		w.s.Adopt(id, w.random.IntN(2*len(*w.queues[id])+1))
+		hint := w.random.IntN(2*len(*w.queues[id]) + 1)
+		if id.Kind == LockOverflow || id.Kind == SharedOverflow {
+			// New messages pass an overflow that is taken for empty.
+			hint = max(hint, min(len(*w.queues[id]), 1))
+		}
+		w.s.Adopt(id, hint)
 	}
 }
 
@@ -223,6 +228,11 @@ func (w *world) carryOut(e *Effects) {
 	w.debts, w.controls = append(w.debts, e.Debts...), append(w.controls, e.Controls...)
 	for _, r := range e.Releases {
 		w.release(r)
+	}
+	for _, park := range e.Parks {
+		if park.To.state != ready {
+			require.Fail(w.t, "parked in a queue that is not declared")
+		}
 	}
 	for w.fenced = append(w.fenced, e.Parks...); len(w.fenced) > 0 && !w.fenced[0].Fenced(); w.fenced = w.fenced[1:] {
 		w.park(w.fenced[0])

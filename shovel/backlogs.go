@@ -25,9 +25,11 @@ type backlogs struct {
 	pullers []*puller
 	turn    int
 
-	// A declaration that has failed goes to retrying, where it holds up no other.
-	declaring, declaringFirst, retrying, deleting crew
-	lastWarning                                   qps.Time
+	keeper keeper
+	// A queue that does not answer is slow to say so. Adopted ones are in checking
+	// and failed ones in retrying, so that they hold up no new queue.
+	declaring, declaringFirst, checking, retrying, deleting crew
+	warned                                                  throttle
 }
 
 type backlog struct {
@@ -40,10 +42,11 @@ type backlog struct {
 
 func (o *owner) startBacklogs() {
 	o.backlogs = backlogs{
+		keeper:    keeper{o.lease, o.prober},
 		known:     map[*qps.Queue]*backlog{},
 		pullers:   make([]*puller, max(1, min(maxPullers, int(o.consume.Config.ChannelMax)/8))),
 		declaring: crew{free: declarers}, declaringFirst: crew{free: declarers},
-		retrying: crew{free: declarers}, deleting: crew{free: deleters},
+		checking: crew{free: declarers}, retrying: crew{free: declarers}, deleting: crew{free: deleters},
 	}
 }
 
@@ -77,7 +80,9 @@ func (o *owner) tendBacklogs(e *qps.Effects) {
 	}
 	for _, q := range e.Declares {
 		declarers := &o.backlogs.declaring
-		if q.ID.Kind != qps.LineQueue {
+		if o.backlog(q).adopted {
+			declarers = &o.backlogs.checking
+		} else if q.ID.Kind != qps.LineQueue {
 			// There are few of these, and much waits for each.
 			declarers = &o.backlogs.declaringFirst
 		}
@@ -86,7 +91,7 @@ func (o *owner) tendBacklogs(e *qps.Effects) {
 	for _, q := range e.Deletes {
 		name := o.backlog(q).name
 		delete(o.backlogs.known, q)
-		o.deleteDrained(name, o.prober.deleteBacklog, func(deleted bool) {
+		o.deleteDrained(name, o.backlogs.keeper.deleteBacklog, func(deleted bool) {
 			if deleted {
 				o.scheduler.Deleted(q)
 			} else {
@@ -101,7 +106,7 @@ func (o *owner) declare(declarers *crew, q *qps.Queue) {
 	b := *o.backlog(q)
 	var failure error
 	o.hire(declarers, "declaring "+b.name, func() error {
-		if failure = o.prober.makeBacklog(q.ID, b.adopted); failure != nil {
+		if failure = o.backlogs.keeper.makeBacklog(q.ID, b.adopted); failure != nil {
 			sleep(o.ctx, declareRetry)
 		}
 		return nil
@@ -110,8 +115,7 @@ func (o *owner) declare(declarers *crew, q *qps.Queue) {
 			o.scheduler.Declared(q)
 			return
 		}
-		if o.now.Sub(o.backlogs.lastWarning) >= warnEvery {
-			o.backlogs.lastWarning = o.now
+		if o.backlogs.warned.due(o.now, warnEvery) {
 			o.log.Warn("waiting for a queue; the keys that need it wait in memory", "queue", b.name, "cause", failure)
 		}
 		o.declare(&o.backlogs.retrying, q)
@@ -152,5 +156,5 @@ func (o *owner) adoptBacklogs(ctx context.Context) error {
 		b := o.backlog(o.scheduler.Adopt(id, lengths[i]))
 		b.adopted, doubtful[b.name] = true, lengths[i] == 0
 	}
-	return o.prober.clearMarks(ctx, doubtful)
+	return o.backlogs.keeper.clearMarks(ctx, doubtful)
 }

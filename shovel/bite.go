@@ -104,14 +104,3 @@ func (b *bite) consume(count int) (taken int, err error) {
 		}
 	}
 }
-
-// awaitLength gives a quorum queue a moment to take in requeued messages.
-func (in *inlet) awaitLength(queue string, length int) error {
-	for pause := time.Millisecond; length > 0 && pause < time.Second; pause *= 2 {
-		if found, err := in.length(queue); err != nil || found >= length {
-			return err
-		}
-		time.Sleep(pause)
-	}
-	return nil
-}

@@ -38,3 +38,15 @@ func (c clock) show(t qps.Time) time.Time {
 	}
 	return t.Add(c.offset()).Wall().Round(time.Millisecond)
 }
+
+// throttle is when something last happened that should not happen often.
+type throttle struct{ last qps.Time }
+
+// due reports whether it may happen now, and takes it that it does.
+func (t *throttle) due(now qps.Time, every time.Duration) bool {
+	if now.Sub(t.last) < every {
+		return false
+	}
+	t.last = now
+	return true
+}

@@ -3,6 +3,7 @@ package shovel
 import (
 	"errors"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -73,4 +74,15 @@ func (in *inlet) shed(queue string, tags []uint64) error {
 	}
 	_, err := in.length(queue)
 	return err
+}
+
+// awaitLength gives a quorum queue a moment to take in requeued messages.
+func (in *inlet) awaitLength(queue string, length int) error {
+	for pause := time.Millisecond; length > 0 && pause < time.Second; pause *= 2 {
+		if found, err := in.length(queue); err != nil || found >= length {
+			return err
+		}
+		time.Sleep(pause)
+	}
+	return nil
 }

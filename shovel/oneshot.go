@@ -49,12 +49,16 @@ func Clean(ctx context.Context, cfg config.Config, log *slog.Logger) (int, error
 	}
 	defer c.close()
 	probe := newProber(c)
-	if owned, err := c.ownAlone(ctx, probe); err != nil || !owned {
+	l, err := c.ownAlone(ctx, probe)
+	if l == nil {
 		if err == nil {
 			log.Info("an instance is running, and deletes its queues as they drain")
 		}
 		return 0, err
 	}
+	// Nothing else would end a wait for the lease.
+	defer context.AfterFunc(ctx, c.cancel)()
+	keep := keeper{l, probe}
 	listing, err := c.api.List(ctx)
 	if err != nil {
 		return 0, err
@@ -74,40 +78,42 @@ func Clean(ctx context.Context, cfg config.Config, log *slog.Logger) (int, error
 		})
 	}
 	for _, id := range listing.Backlogs {
-		remove(c.names.Backlog(id), probe.deleteBacklog)
+		remove(c.names.Backlog(id), keep.deleteBacklog)
 	}
 	for _, name := range listing.Legacy {
 		remove(name, func(name string) error {
 			// Publishers reach the original's queues directly, and it may be running.
-			if err := probe.requireEmpty(name); err != nil {
+			if err := keep.requireEmpty(name); err != nil {
 				return err
 			}
 			if err := c.api.UnbindLegacy(ctx, name); err != nil {
 				return err
 			}
-			return probe.deleteOriginal(name)
+			return keep.deleteLegacy(name)
 		})
 	}
 	err = group.Wait()
 	return int(deleted.Load()), err
 }
 
-// ownAlone takes the lease, unless an instance is running.
-func (c *session) ownAlone(ctx context.Context, probe *prober) (bool, error) {
+// ownAlone takes the lease. It gives none if an instance is running.
+func (c *session) ownAlone(ctx context.Context, probe *prober) (*lease, error) {
 	if q, err := probe.inspect(c.names.Owner); err != nil || q.Consumers > 0 {
-		return false, err
+		return nil, err
 	}
 	l, err := c.seekLease()
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	waiting, cancel := context.WithTimeout(ctx, cleanWait)
 	defer cancel()
-	if err = l.await(waiting); err == nil || ctx.Err() != nil || c.broken.Err() != nil {
-		return err == nil, err
+	switch err = l.await(waiting); {
+	case err == nil:
+		return l, nil
+	case ctx.Err() != nil || c.broken.Err() != nil:
+		return nil, err
+	case c.blocked.Load():
+		return nil, errors.New("the broker has a memory or disk alarm: try again when it has cleared")
 	}
-	if c.blocked.Load() {
-		return false, errors.New("the broker has a memory or disk alarm: try again when it has cleared")
-	}
-	return false, nil
+	return nil, nil
 }

@@ -80,7 +80,7 @@ func (o *owner) drainOriginal(ingress *intake) error {
 
 // deleteOriginal tries again for as long as the queue has a consumer, as when our own acknowledgements are still on their way.
 func (o *owner) deleteOriginal(queue string) {
-	o.deleteDrained(queue, o.prober.deleteOriginal, func(deleted bool) {
+	o.deleteDrained(queue, o.backlogs.keeper.deleteLegacy, func(deleted bool) {
 		if !deleted {
 			time.AfterFunc(time.Second, func() { o.post(func() { o.deleteOriginal(queue) }) })
 		}

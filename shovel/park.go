@@ -26,9 +26,9 @@ type parking struct {
 	waiting                       []fencedPark
 	unconfirmed, unconfirmedBytes int
 	// deadBytes is the memory that dead letters hold until they are confirmed.
-	deadBytes   int
-	serial      int64
-	lastWarning qps.Time
+	deadBytes int
+	serial    int64
+	warned    throttle
 }
 
 type fencedPark struct {
@@ -128,8 +128,7 @@ func (o *owner) sendAgain(l *lane, out *publish) {
 
 // warnNowAndThen keeps a flood of faulty messages out of the log.
 func (o *owner) warnNowAndThen(message string, about slog.Attr, reason string) {
-	if o.now.Sub(o.parking.lastWarning) >= time.Second {
-		o.parking.lastWarning = o.now
+	if o.parking.warned.due(o.now, time.Second) {
 		o.log.Warn(message, about, "reason", reason)
 	}
 }

@@ -25,10 +25,10 @@ type prober struct {
 	// idle has a place for each channel; nil until it is needed.
 	idle chan *amqp.Channel
 
-	mu      sync.Mutex
-	found   map[string]bool
-	foundAt time.Time
-	warned  sync.Once
+	mu            sync.Mutex
+	found         map[string]bool
+	believedUntil time.Time
+	warned        sync.Once
 }
 
 func newProber(c *session) *prober {
@@ -52,21 +52,26 @@ func (p *prober) with(ask func(*amqp.Channel) error) (err error) {
 
 var errUncounted = errors.New("the broker is too slow to count its messages")
 
-// inspect is current, but its count leaves out unacknowledged messages.
-func (p *prober) inspect(name string) (q amqp.Queue, err error) {
+// ask is one passive declare, and how long the broker took over it.
+func (p *prober) ask(name string) (q amqp.Queue, took time.Duration, err error) {
+	err = p.with(func(ch *amqp.Channel) error {
+		began := time.Now()
+		q, err = ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		took = time.Since(began)
+		return err
+	})
+	return q, took, err
+}
+
+// inspect is current, but its count leaves out unacknowledged messages, and is 0
+// for a quorum queue with no leader.
+func (p *prober) inspect(name string) (amqp.Queue, error) {
 	for range countTries {
-		var took time.Duration
-		err = p.with(func(ch *amqp.Channel) error {
-			began := time.Now()
-			q, err = ch.QueueDeclarePassive(name, true, false, false, false, nil)
-			took = time.Since(began)
-			return err
-		})
-		if err != nil || q.Messages+q.Consumers > 0 || took < countTimeout {
+		if q, took, err := p.ask(name); err != nil || q.Messages+q.Consumers > 0 || took < countTimeout {
 			return q, err
 		}
 	}
-	return q, errUncounted
+	return amqp.Queue{}, errUncounted
 }
 
 // ready counts a destination's ready messages. A missing one has none, so that
@@ -85,18 +90,29 @@ func (p *prober) ready(name string) int {
 }
 
 func (p *prober) exists(name string) bool {
+	_, _, err := p.ask(name)
+	return !refusedWith(err, amqp.NotFound)
+}
+
+// existedLately is exists for a question that comes with every message.
+func (p *prober) existedLately(name string) bool {
 	p.mu.Lock()
-	if time.Since(p.foundAt) > believedFor {
-		p.found, p.foundAt = map[string]bool{}, time.Now()
+	if time.Now().After(p.believedUntil) {
+		p.found = map[string]bool{}
 	}
 	found, known := p.found[name]
 	p.mu.Unlock()
-	if !known && name != "" {
-		_, err := p.inspect(name)
-		found = !refusedWith(err, amqp.NotFound)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.found[name] = found
+	if known || name == "" {
+		return found
 	}
+	began := time.Now()
+	found = p.exists(name)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if took := time.Since(began); len(p.found) == 0 || took > believedFor {
+		// A slow answer is believed for longer, so that ingress is not for ever waiting on it.
+		p.believedUntil = time.Now().Add(max(believedFor, 10*took))
+	}
+	p.found[name] = found
 	return found
 }

@@ -112,7 +112,7 @@ func (p *puller) read(job pullJob) (parcels []*parcel, consumers map[string]*tal
 		b.count = len(parcels)
 		left, err = b.read()
 	}
-	for pause := time.Millisecond; err == nil && len(requeued) < job.Returned && pause < time.Second; pause *= 2 {
+	for pause := time.Millisecond; err == nil && len(requeued) < job.Returned && len(fresh) <= 2*job.Count && pause < time.Second; pause *= 2 {
 		time.Sleep(pause)
 		b.count = job.Returned - len(requeued)
 		left, err = b.read()

@@ -13,6 +13,9 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
+// What a parcel, and each field in its headers, takes in memory.
+const parcelOverhead, fieldOverhead = 900, 48
+
 // reader turns deliveries into parcels. It runs beside the loop, since it
 // sometimes has to ask the broker.
 type reader struct {
@@ -156,7 +159,7 @@ func (r *reader) checkRoutes(p *parcel) (fault string) {
 			}
 		}
 		// A copy that is routed would hide the return of the message itself.
-		if !r.o.prober.exists(first.RoutingKey) {
+		if !r.o.prober.existedLately(first.RoutingKey) {
 			return noSuchDestination(first)
 		}
 	}

@@ -16,8 +16,6 @@ const (
 	headerMargin = 6 << 10
 	// maxHeaders leaves room under the client library's 8,192.
 	maxHeaders = 8000
-	// What a parcel, and each field in its headers, takes in memory.
-	parcelOverhead, fieldOverhead = 900, 48
 )
 
 // headerRoom is the most bytes of headers that a frame surely holds.

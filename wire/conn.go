@@ -16,11 +16,7 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/config"
 )
 
-const (
-	closeTimeout = time.Second
-	// largestBody is the most that RabbitMQ can be set to accept.
-	largestBody = 512 << 20
-)
+const closeTimeout = time.Second
 
 // Conn is a connection on which no write blocks. What the broker has not yet
 // taken is kept in memory, so callers must bound what they have in flight.
@@ -109,7 +105,7 @@ func open(ctx context.Context, node config.Node, properties amqp.Table) (*Conn, 
 // NeverPublish lets each body be read into memory of its exact size. The library
 // would grow it from one frame's, and it splits what it sends by the same setting.
 // Call it before opening a channel.
-func (c *Conn) NeverPublish() { c.Config.FrameSize = largestBody }
+func (c *Conn) NeverPublish() { c.Config.FrameSize = config.LargestMessage }
 
 // Close sends what is waiting and takes leave of the broker. If that takes more
 // than a second it aborts, and says so. Closing twice is no error.
