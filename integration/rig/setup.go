@@ -31,7 +31,7 @@ func Main(m *testing.M) int {
 	code := 1
 	Run(func(t T) {
 		// Tests mostly wait, so the number of cores is no guide. The command line still wins.
-		require.NoError(t, flag.Set("test.parallel", "12"))
+		require.NoError(t, flag.Set("test.parallel", "8"))
 		if shared == (Endpoints{}) {
 			shared = NewBroker(t, BrokerOptions{}).Nodes[0].Endpoints
 		}
