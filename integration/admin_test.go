@@ -52,7 +52,7 @@ func TestAdminUsageErrors(t *testing.T) {
 		"limit k --clear --burst 2":          "needs a rate",
 		"peek":                               "needs a key",
 		"purge k":                            "--yes",
-		"status --limit -1":                  "a whole number from 0",
+		"status --limit -1":                  "not negative",
 		"publish --key k body":               "--to",
 		"publish --to work body":             "--key (qps-key) is missing",
 		"publish --to work --key k --rate 5 body": "--rate (qps-rate)",
