@@ -158,7 +158,8 @@ func TestFaultCluster(t *testing.T) {
 	r.Sidecar = rig.Endpoints{AMQP: nodeList(first, second, third).AMQP, Management: nodeList(second, third, first).Management}
 	instances := startPair(r)
 	tr := newTrial(t, r, third, second, first)
-	tr.stalls = true
+	// A channel learns that a queue's leader has gone only when it next reads the queue, and that closes its connection.
+	tr.stalls, tr.aftershocks = true, true
 	require.True(t, tr.quorum, "three nodes get quorum queues unasked")
 
 	for _, queue := range []string{"qps_ingress", "qps_owner", stateQueue, tr.queueOf(tr.queued)} {

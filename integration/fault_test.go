@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 
+	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
 )
 
@@ -56,6 +57,8 @@ type trial struct {
 	quorum  bool
 	// stalls is true if the faults can hold up a message that has been released.
 	stalls bool
+	// aftershocks is true if a fault can cost a reconnection long after it.
+	aftershocks bool
 }
 
 type sharedBy struct {
@@ -169,6 +172,9 @@ func (tr *trial) audit() (duplicates int) {
 	}
 	tr.hurry()
 	got, prompt := tr.Drain(), tr.Prompt()
+	if tr.aftershocks {
+		tr.noteAftershocks(got.Where(tr.free.Has))
+	}
 	jitter := rig.Jitter + tr.worstHiccup(got.Where(tr.free.Has))
 	for name, limit := range tr.limits {
 		limited := prompt.Where(func(a rig.Arrival) bool {
@@ -187,6 +193,16 @@ func (tr *trial) audit() (duplicates int) {
 	assert.Zero(tr.t, tr.r.Ready(rig.DeadQueue), "dead letters")
 	tr.report(got)
 	return got.Audit(0).Duplicates
+}
+
+// noteAftershocks counts as a fault each change of owner that came between the faults.
+func (tr *trial) noteAftershocks(free rig.Arrivals) {
+	for i := 1; i < len(free); i++ {
+		silence := rig.Arrival{Sent: free[i-1].At, At: free[i].At}
+		if silence.At-silence.Sent > 1500*time.Millisecond && !tr.metAFault(silence) {
+			tr.faults = append(tr.faults, fault{"a later reconnection", silence.Sent, silence.At})
+		}
+	}
 }
 
 // worstHiccup measures how long the machine held messages up on their way to the consumer:
@@ -268,7 +284,12 @@ func onQueueTypes(t *testing.T, test func(t *testing.T, r *rig.Rig)) {
 // findOwner finds out which is the owner, after a fault that both have survived.
 func (p *pair) findOwner(t *testing.T) *rig.Process {
 	t.Helper()
-	if ownerView(t, p.r).Owner.PID != p.owner.PID() {
+	var status rig.Result
+	rig.Await(t, rig.Patience, "an owner", func() bool {
+		status = p.r.Run("status", "--json")
+		return status.Code == 0
+	})
+	if jsonLines[admin.Status](t, status.Stdout)[0].Owner.PID != p.owner.PID() {
 		p.owner, p.standby = p.standby, p.owner
 	}
 	return p.owner

@@ -34,6 +34,9 @@ type session struct {
 	broken context.Context
 	fail   context.CancelCauseFunc
 	tasks  sync.WaitGroup
+	// hangUps each get the reason for a connection's end, before any of its users notices.
+	hangUps []chan *amqp.Error
+	failing sync.Once
 }
 
 // connect dials, and declares the topology.
@@ -78,6 +81,7 @@ func (s *Service) connect(stop context.Context) (_ *session, err error) {
 func (c *session) watch() {
 	for _, conn := range []*wire.Conn{c.consume, c.release, c.park} {
 		c.failOnClose(conn.NotifyClose(make(chan *amqp.Error, 1)))
+		c.hangUps = append(c.hangUps, conn.NotifyClose(make(chan *amqp.Error, 1)))
 	}
 	blockings := c.release.NotifyBlocked(make(chan amqp.Blocking, 4))
 	c.tasks.Go(func() {
@@ -113,9 +117,23 @@ func (c *session) channel(conn *wire.Conn) (*amqp.Channel, error) {
 func (c *session) start(doing string, task func() error) {
 	c.tasks.Go(func() {
 		if err := task(); err != nil {
-			c.fail(fmt.Errorf("%s: %w", doing, err))
+			c.failing.Do(func() { c.fail(c.rootOf(fmt.Errorf("%s: %w", doing, err))) })
 		}
 	})
+}
+
+// rootOf prefers the end of a connection to a task's error, which would follow from it.
+func (c *session) rootOf(err error) error {
+	for _, hangUp := range c.hangUps {
+		select {
+		case reason := <-hangUp:
+			if reason != nil {
+				return reason
+			}
+		default:
+		}
+	}
+	return err
 }
 
 // cause prefers the session's first fault to an error that followed from it.

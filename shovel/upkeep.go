@@ -14,6 +14,7 @@ import (
 const (
 	countEvery     = time.Second
 	healEvery      = 2 * time.Second
+	electionTime   = time.Second
 	directoryEvery = 5 * time.Second
 	// Listing every queue is costly when there are thousands.
 	namespacesEvery = time.Minute
@@ -73,6 +74,10 @@ func (o *owner) heal() error {
 	var lengths [3]int
 	for i, name := range []string{o.names.State, o.names.Dead, o.names.Ingress} {
 		q, err := o.prober.inspect(name)
+		// A quorum queue that seems purged may only be choosing a leader.
+		if name == o.names.State && q.Messages < before.messages && o.quorum() && sleep(o.ctx, electionTime) {
+			q, err = o.prober.inspect(name)
+		}
 		if err != nil {
 			return err
 		}
