@@ -158,8 +158,7 @@ func TestFaultCluster(t *testing.T) {
 	r.Sidecar = rig.Endpoints{AMQP: nodeList(first, second, third).AMQP, Management: nodeList(second, third, first).Management}
 	instances := startPair(r)
 	tr := newTrial(t, r, third, second, first)
-	// A channel learns that a queue's leader has gone only when it next reads the queue, and that closes its connection.
-	tr.stalls, tr.aftershocks = true, true
+	tr.stalls = true
 	require.True(t, tr.quorum, "three nodes get quorum queues unasked")
 
 	for _, queue := range []string{"qps_ingress", "qps_owner", stateQueue, tr.queueOf(tr.queued)} {
@@ -168,18 +167,19 @@ func TestFaultCluster(t *testing.T) {
 		require.Equal(t, nodes[1].Name, info.Node, "the leader of %s", queue)
 	}
 	tr.suffer("kill -9 of the queues' leader", nodes[1].Kill)
-	nodes[1].Start()
+	// As a node comes back, its dead consumers take messages for a moment, and give them back out of order.
+	tr.suffer("a node's return", nodes[1].Start)
 	awaitReplicas(t, r)
 	for _, node := range quickOrFull(nil, nodes) {
 		tr.suffer("a node's clean stop", node.Stop)
-		node.Start()
+		tr.suffer("a node's return", node.Start)
 		awaitReplicas(t, r)
 	}
 
 	// Last, because a later change of leader would free any message that this leaves with a dead consumer.
 	used := nodeUsedBy(instances.findOwner(t), nodes)
 	tr.suffer("kill -9 of the owner's node", used.Kill)
-	used.Start()
+	tr.suffer("a node's return", used.Start)
 	tr.audit()
 }
 

@@ -57,8 +57,6 @@ type trial struct {
 	quorum  bool
 	// stalls is true if the faults can hold up a message that has been released.
 	stalls bool
-	// aftershocks is true if a fault can cost a reconnection long after it.
-	aftershocks bool
 }
 
 type sharedBy struct {
@@ -172,8 +170,9 @@ func (tr *trial) audit() (duplicates int) {
 	}
 	tr.hurry()
 	got, prompt := tr.Drain(), tr.Prompt()
-	if tr.aftershocks {
-		tr.noteAftershocks(got.Where(tr.free.Has))
+	if tr.t.Failed() {
+		// What is still in a queue is stranded, not lost.
+		tr.t.Logf("queues: %+v", slices.DeleteFunc(tr.r.Queues(), func(q rig.QueueInfo) bool { return q.Messages == 0 }))
 	}
 	jitter := rig.Jitter + tr.worstHiccup(got.Where(tr.free.Has))
 	for name, limit := range tr.limits {
@@ -193,16 +192,6 @@ func (tr *trial) audit() (duplicates int) {
 	assert.Zero(tr.t, tr.r.Ready(rig.DeadQueue), "dead letters")
 	tr.report(got)
 	return got.Audit(0).Duplicates
-}
-
-// noteAftershocks counts as a fault each change of owner that came between the faults.
-func (tr *trial) noteAftershocks(free rig.Arrivals) {
-	for i := 1; i < len(free); i++ {
-		silence := rig.Arrival{Sent: free[i-1].At, At: free[i].At}
-		if silence.At-silence.Sent > 1500*time.Millisecond && !tr.metAFault(silence) {
-			tr.faults = append(tr.faults, fault{"a later reconnection", silence.Sent, silence.At})
-		}
-	}
 }
 
 // worstHiccup measures how long the machine held messages up on their way to the consumer:
