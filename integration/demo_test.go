@@ -197,7 +197,7 @@ func TestDemoKeepAndRemove(t *testing.T) {
 
 	// A sidecar that is stopped while it makes a quorum queue leaves its mark.
 	names := mgmt.NewNames("demo-" + id)
-	require.NoError(t, r.Channel().ExchangeDeclare(names.Mark(names.Backlog(qps.QueueID{Name: "k"})), amqp.ExchangeFanout, true, false, true, false, nil))
+	require.NoError(t, r.Channel().ExchangeDeclare(names.Mark(names.Backlog(mgmt.Backlog{QueueID: qps.QueueID{Name: "k"}})), amqp.ExchangeFanout, true, false, true, false, nil))
 
 	r.MustRun("demo", "--remove", id)
 	requireUntouched(t, r, before)

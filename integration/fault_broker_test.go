@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+	"github.com/rabbit-qps/rabbit-qps/mgmt"
 )
 
 // These tests boot their brokers before t.Parallel, since a boot takes both cores.
@@ -169,11 +171,11 @@ func TestFaultCluster(t *testing.T) {
 	tr.suffer("kill -9 of the queues' leader", nodes[1].Kill)
 	// As a node comes back, its dead consumers take messages for a moment, and give them back out of order.
 	tr.suffer("a node's return", nodes[1].Start)
-	awaitReplicas(t, r)
+	awaitReplicas(tr)
 	for _, node := range quickOrFull(nil, nodes) {
 		tr.suffer("a node's clean stop", node.Stop)
 		tr.suffer("a node's return", node.Start)
-		awaitReplicas(t, r)
+		awaitReplicas(tr)
 	}
 
 	// Last, because a later change of leader would free any message that this leaves with a dead consumer.
@@ -181,13 +183,24 @@ func TestFaultCluster(t *testing.T) {
 	tr.suffer("kill -9 of the owner's node", used.Kill)
 	tr.suffer("a node's return", used.Start)
 	tr.audit()
+
+	if fullFaults() {
+		alone := rig.On(t, nodes[1].Endpoints)
+		alone.Start()
+		nodes[2].Stop()
+		requireNamesNotReused(t, alone)
+	}
 }
 
-// awaitReplicas waits until the cluster can spare a node again.
-func awaitReplicas(t *testing.T, r *rig.Rig) {
-	t.Helper()
-	rig.Await(t, rig.Patience, "a quorum to spare", func() bool {
-		return r.TryAPI("GET", "health/checks/node-is-quorum-critical", nil, nil) == nil
+// awaitReplicas waits until the cluster can spare a node again. A key's queue that was made
+// as a node booted may never get its replica there, and then waits out the next fault.
+func awaitReplicas(tr *trial) {
+	tr.t.Helper()
+	needed := append(mgmt.NewNames("").FixedQueues(), rig.Destination, tr.queueOf(tr.queued))
+	rig.Await(tr.t, rig.Patience, "a quorum to spare", func() bool {
+		err := tr.r.TryAPI("GET", "health/checks/node-is-quorum-critical", nil, nil)
+		return err == nil || strings.Contains(err.Error(), keyQueues) &&
+			!slices.ContainsFunc(needed, func(name string) bool { return strings.Contains(err.Error(), strconv.Quote(name)) })
 	})
 }
 

@@ -31,6 +31,56 @@ func marks(r *rig.Rig) (names []string) {
 	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "qps_empty_") })
 }
 
+// awaitBacklog returns the name of a key's queue, once it holds n messages.
+func awaitBacklog(t *testing.T, r *rig.Rig, key, n int) string {
+	t.Helper()
+	var names []string
+	rig.Await(t, rig.Patience, "a backlog", func() bool {
+		names = r.QueueNames(keyQueues + rig.Key(key) + "_")
+		return len(names) == 1 && r.Ready(names[0]) == n
+	})
+	return names[0]
+}
+
+// requireNamesNotReused has a key's queue made and deleted twice. A node must be down, which keeps any replica that it has.
+func requireNamesNotReused(t *testing.T, r *rig.Rig) {
+	t.Helper()
+	const key, each = 7, 40
+	source, sink := r.Source(), r.Sink()
+	var names [2]string
+	for i := range names {
+		r.MustRun("pause", rig.Key(key))
+		source.SendMany(key, each, delayMs(1))
+		names[i] = awaitBacklog(t, r, key, each)
+		r.MustRun("resume", rig.Key(key))
+		sink.Await(source.Sent, rig.Patience)
+		r.AwaitQueues(names[i], 0)
+	}
+	assert.NotEqual(t, names[0], names[1])
+}
+
+func TestFaultEmptyTwinOfAQueueIsDeleted(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Env = []string{"QPS_QUEUE_TYPE=quorum"}
+	owner, source, sink := r.Start(), r.Source(), r.Sink()
+	r.MustRun("pause", rig.Key(0))
+	source.SendMany(0, 40, delayMs(1))
+	name := awaitBacklog(t, r, 0, 40)
+	owner.Stop()
+
+	var queue rig.QueueInfo
+	r.API("GET", queuePath(name), nil, &queue)
+	for _, generation := range []int64{1 << 40, 1 << 42} {
+		queue.Arguments["qps-generation"] = fmt.Sprint(generation)
+		r.Queue(mgmt.NewNames("").Backlog(mgmt.Backlog{QueueID: qps.QueueID{Name: rig.Key(0)}, Generation: generation}), queue.Arguments)
+	}
+	r.Start()
+	r.MustRun("resume", rig.Key(0))
+	sink.Expect(source.Sent)
+	r.AwaitQueues(keyQueues, 0)
+}
+
 // sufferBrokenQueues has two quorum queues that count as empty and do not answer.
 // One is full and comes back; the other is as a declaration that was cut short leaves it.
 func sufferBrokenQueues(t *testing.T, node *rig.Node) {
@@ -38,23 +88,23 @@ func sufferBrokenQueues(t *testing.T, node *rig.Node) {
 	r.Env = []string{"QPS_QUEUE_TYPE=quorum"}
 	const full, halfMade, other, each = 0, 1, 2, 40
 	names := mgmt.NewNames("")
-	queueOf := func(key int) string { return names.Backlog(qps.QueueID{Name: rig.Key(key)}) }
+	queues := map[int]string{}
 
 	owner, source, sink := r.Start(), r.Source(), r.Sink()
 	for _, key := range []int{full, halfMade} {
 		r.MustRun("pause", rig.Key(key))
 		source.SendMany(key, each, delayMs(1))
-		rig.Await(t, rig.Patience, "a backlog", func() bool { return len(r.QueueNames(queueOf(key))) == 1 && r.Ready(queueOf(key)) == each })
+		queues[key] = awaitBacklog(t, r, key, each)
 	}
 	owner.Stop()
-	onReplica(t, node, r, queueOf(full), "stop_server")
-	onReplica(t, node, r, queueOf(halfMade), "force_delete_server")
-	for _, queue := range []string{queueOf(halfMade), queueOf(99)} {
+	onReplica(t, node, r, queues[full], "stop_server")
+	onReplica(t, node, r, queues[halfMade], "force_delete_server")
+	for _, queue := range []string{queues[halfMade], keyQueues + "never_made"} {
 		r.API("PUT", exchangePath(names.Mark(queue)), map[string]any{"type": "fanout", "durable": true, "internal": true}, nil)
 	}
 
 	r.MustRun("clean")
-	require.Len(t, r.QueueNames(queueOf(full)), 1, "a queue that does not answer is not known to be empty")
+	require.Len(t, r.QueueNames(queues[full]), 1, "a queue that does not answer is not known to be empty")
 
 	owner = r.Start()
 	for _, key := range []int{full, halfMade, other} {
@@ -65,7 +115,7 @@ func sufferBrokenQueues(t *testing.T, node *rig.Node) {
 	assert.Empty(t, got.OfKey(full), "nothing passes the messages that are out of reach")
 	owner.AwaitLog("waiting for a queue")
 
-	onReplica(t, node, r, queueOf(full), "restart_server")
+	onReplica(t, node, r, queues[full], "restart_server")
 	sink.Expect(source.Sent - each)
 	assert.NotContains(t, owner.Log(), "connection lost")
 	r.AwaitQueues(keyQueues, 0)

@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v2"
-
-	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 // legacyMaxLength marks the original's queues.
@@ -18,7 +16,7 @@ const legacyMaxLength = 10_000_000
 // Listing is what exists in the vhost.
 type Listing struct {
 	// Backlogs are the queues that DeclareBacklog made in this namespace.
-	Backlogs []qps.QueueID
+	Backlogs []Backlog
 	// Legacy names the original's key queues, and LegacyUnknown is whether
 	// Names.LegacyUnknown exists. Only the default namespace has either.
 	Legacy        []string
@@ -47,11 +45,11 @@ func (c *Client) List(ctx context.Context) (Listing, error) {
 				listing.Namespaces = append(listing.Namespaces, namespace)
 			}
 		case queue.Arguments[formatArgument] != nil:
-			id, err := c.names.backlogID(queue.Name, queue.Arguments)
+			backlog, err := c.names.readBacklog(queue.Name, queue.Arguments)
 			if err != nil {
 				return Listing{}, err
 			}
-			listing.Backlogs = append(listing.Backlogs, id)
+			listing.Backlogs = append(listing.Backlogs, backlog)
 		case namespace != "":
 		case queue.Name == c.names.LegacyUnknown:
 			listing.LegacyUnknown = true

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/rabbit-qps/rabbit-qps/config"
@@ -72,9 +73,16 @@ func (n Names) FixedQueues() []string {
 	return []string{n.Ingress, n.Dead, n.Holds, n.Replay, n.Owner, n.State}
 }
 
-// Backlog names the queue for id, in ASCII and under 255 bytes. The names are a
+// Backlog names a queue, in ASCII and under 255 bytes. The names are a
 // stored format: a change would strand the messages that are waiting.
-func (n Names) Backlog(id qps.QueueID) string {
+func (n Names) Backlog(b Backlog) string {
+	if b.Generation == 0 {
+		return n.stem(b.QueueID)
+	}
+	return n.stem(b.QueueID) + "_g" + strconv.FormatInt(b.Generation, 36)
+}
+
+func (n Names) stem(id qps.QueueID) string {
 	switch id.Kind {
 	case qps.DelayRung:
 		return fmt.Sprintf("%sdelay_%d", n.prefix, id.Index)
@@ -118,7 +126,7 @@ func (n Names) Commands(instance string) string { return n.prefix + "commands_" 
 var (
 	unprefixed = namesAfter("")
 	// Any name after key_ may be one of the original's queues.
-	madeQueue = regexp.MustCompile(`(?s)^(key_.+|commands_.+|dead_lock|anteroom|delay_\d+|overflow_(lock|shared)_.*_[0-9a-f]{32}_p\d+)$`)
+	madeQueue = regexp.MustCompile(`(?s)^(key_.+|commands_.+|dead_lock|(anteroom|delay_\d+|overflow_(lock|shared)_.*_[0-9a-f]{32}_p\d+)(_g[0-9a-z]{8,})?)$`)
 )
 
 // OwnQueue reports whether a queue belongs to rabbit-qps, in any namespace, or to the original.

@@ -24,13 +24,14 @@ func TestStoredFormat(t *testing.T) {
 		"qps_anteroom":                                         {Kind: qps.Anteroom},
 		"qps_delay_3":                                          {Kind: qps.DelayRung, Index: 3},
 	} {
-		require.Equal(t, want, NewNames("").Backlog(id))
+		require.Equal(t, want, NewNames("").Backlog(Backlog{QueueID: id}))
+		require.Equal(t, want+"_gmywpiww0", NewNames("").Backlog(Backlog{id, 1_800_000_000_000}))
 	}
-	id, err := NewNames("eu").backlogID("qps.eu_key_"+abc+"_p1_s2", map[string]any{
-		"qps-format": "1", "qps-kind": "stack", "qps-name": "YWJj", "qps-priority": "1", "qps-index": "2",
+	id, err := NewNames("eu").readBacklog("qps.eu_key_"+abc+"_p1_s2_gmywpiww0", map[string]any{
+		"qps-format": "1", "qps-kind": "stack", "qps-name": "YWJj", "qps-priority": "1", "qps-index": "2", "qps-generation": "1800000000000",
 	})
 	require.NoError(t, err)
-	require.Equal(t, qps.QueueID{Kind: qps.StackQueue, Name: "abc", Priority: 1, Index: 2}, id)
+	require.Equal(t, Backlog{qps.QueueID{Kind: qps.StackQueue, Name: "abc", Priority: 1, Index: 2}, 1_800_000_000_000}, id)
 	require.Equal(t, []string{"line", "stack", "lock-overflow", "shared-overflow", "delay", "anteroom"}, kindNames)
 }
 
@@ -40,7 +41,7 @@ func TestOwnNames(t *testing.T) {
 			require.True(t, OwnQueue(queue), queue)
 			require.False(t, OwnExchange(queue), queue)
 		}
-		for _, exchange := range []string{names.Exchange, names.UnknownExchange, names.Control, names.Admin, names.Mark(names.Backlog(qps.QueueID{Name: "k"}))} {
+		for _, exchange := range []string{names.Exchange, names.UnknownExchange, names.Control, names.Admin, names.Mark(names.Backlog(Backlog{}))} {
 			require.True(t, OwnExchange(exchange), exchange)
 			require.False(t, OwnQueue(exchange), exchange)
 		}
@@ -61,21 +62,21 @@ func FuzzBacklog(f *testing.F) {
 	f.Add("", "a", uint8(4), uint16(0), 12)
 	names := NewNames(strings.Repeat("n", 64))
 	f.Fuzz(func(t *testing.T, key, otherKey string, kind uint8, priority uint16, index int) {
-		id := qps.QueueID{Kind: qps.QueueKind(int(kind) % len(kindNames)), Name: key, Priority: int(priority), Index: max(0, index)}
+		id := Backlog{qps.QueueID{Kind: qps.QueueKind(int(kind) % len(kindNames)), Name: key, Priority: int(priority), Index: max(0, index)}, int64(kind%2) << 41}
 		name := names.Backlog(id)
-		require.Less(t, len(name), 255)
+		require.Less(t, len(names.Mark(name)), 255)
 		require.Regexp(t, `^[\w.-]+$`, name)
 		require.True(t, OwnQueue(name))
 
 		other := id
 		other.Name = otherKey
-		require.Equal(t, key == otherKey || id.Kind == qps.DelayRung, names.Backlog(other) == name)
+		require.Equal(t, key == otherKey || id.Kind == qps.DelayRung || id.Kind == qps.Anteroom, names.Backlog(other) == name)
 
 		stored, err := json.Marshal(backlogArguments(id, config.Quorum))
 		require.NoError(t, err)
 		var listed map[string]any
 		require.NoError(t, json.Unmarshal(stored, &listed))
-		found, err := names.backlogID(name, listed)
+		found, err := names.readBacklog(name, listed)
 		require.NoError(t, err)
 		require.Equal(t, id, found)
 	})

@@ -1,12 +1,10 @@
 package shovel
 
 import (
-	"context"
 	"errors"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/rabbit-qps/rabbit-qps/mgmt"
 	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
@@ -17,6 +15,8 @@ const (
 	// A failed declaration is tried again after declareRetry, and spoken of at most every warnEvery.
 	declareRetry = 500 * time.Millisecond
 	warnEvery    = 30 * time.Second
+	// A quorum queue's deletion waits 5 s for a replica that is out of reach.
+	slowDeletion = 2 * time.Second
 )
 
 // backlogs makes, reads and deletes the scheduler's queues.
@@ -26,6 +26,11 @@ type backlogs struct {
 	turn    int
 
 	keeper keeper
+	// generation goes into the names of new quorum queues. A replica that missed its
+	// queue's deletion would join a new queue of the same name, and could replace its
+	// messages with the old ones. Every name costs the broker an atom until it
+	// restarts, so this changes only when a deletion may have missed a replica.
+	generation int64
 	// A queue that does not answer is slow to say so. Adopted ones are in checking
 	// and failed ones in retrying, so that they hold up no new queue.
 	declaring, declaringFirst, checking, retrying, deleting crew
@@ -33,6 +38,7 @@ type backlogs struct {
 }
 
 type backlog struct {
+	mgmt.Backlog
 	name string
 	// adopted is true if an earlier owner may have put messages in it.
 	adopted bool
@@ -48,13 +54,20 @@ func (o *owner) startBacklogs() {
 		declaring: crew{free: declarers}, declaringFirst: crew{free: declarers},
 		checking: crew{free: declarers}, retrying: crew{free: declarers}, deleting: crew{free: deleters},
 	}
+	o.newGeneration()
+}
+
+func (o *owner) newGeneration() {
+	if o.quorum() {
+		o.backlogs.generation = max(o.backlogs.generation+1, o.now.Wall().UnixMilli())
+	}
 }
 
 func (o *owner) backlog(q *qps.Queue) *backlog {
 	b := o.backlogs.known[q]
 	if b == nil {
-		b = &backlog{name: o.names.Backlog(q.ID)}
-		o.backlogs.known[q] = b
+		b = &backlog{Backlog: mgmt.Backlog{QueueID: q.ID, Generation: o.backlogs.generation}}
+		b.name, o.backlogs.known[q] = o.names.Backlog(b.Backlog), b
 	}
 	return b
 }
@@ -89,14 +102,20 @@ func (o *owner) tendBacklogs(e *qps.Effects) {
 		o.declare(declarers, q)
 	}
 	for _, q := range e.Deletes {
-		name := o.backlog(q).name
-		delete(o.backlogs.known, q)
-		o.deleteDrained(name, o.backlogs.keeper.deleteBacklog, func(deleted bool) {
-			if deleted {
-				o.scheduler.Deleted(q)
-			} else {
+		var took time.Duration
+		o.deleteDrained(o.backlog(q).name, func(name string) error {
+			defer func(began time.Time) { took = time.Since(began) }(time.Now())
+			return o.backlogs.keeper.deleteBacklog(name)
+		}, func(deleted bool) {
+			if !deleted {
 				o.scheduler.Kept(q)
+				return
 			}
+			if took >= slowDeletion {
+				o.newGeneration()
+			}
+			delete(o.backlogs.known, q)
+			o.scheduler.Deleted(q)
 		})
 	}
 }
@@ -106,19 +125,24 @@ func (o *owner) declare(declarers *crew, q *qps.Queue) {
 	b := *o.backlog(q)
 	var failure error
 	o.hire(declarers, "declaring "+b.name, func() error {
-		if failure = o.backlogs.keeper.makeBacklog(q.ID, b.adopted); failure != nil {
+		if failure = o.backlogs.keeper.makeBacklog(b.Backlog, b.adopted); failure != nil && !errors.Is(failure, errGone) {
 			sleep(o.ctx, declareRetry)
 		}
 		return nil
 	}, func() {
-		if failure == nil {
+		switch {
+		case failure == nil:
 			o.scheduler.Declared(q)
-			return
+		case errors.Is(failure, errGone):
+			o.newGeneration()
+			delete(o.backlogs.known, q)
+			o.declare(&o.backlogs.declaring, q)
+		default:
+			if o.backlogs.warned.due(o.now, warnEvery) {
+				o.log.Warn("waiting for a queue; the keys that need it wait in memory", "queue", b.name, "cause", failure)
+			}
+			o.declare(&o.backlogs.retrying, q)
 		}
-		if o.backlogs.warned.due(o.now, warnEvery) {
-			o.log.Warn("waiting for a queue; the keys that need it wait in memory", "queue", b.name, "cause", failure)
-		}
-		o.declare(&o.backlogs.retrying, q)
 	})
 }
 
@@ -133,28 +157,4 @@ func (o *owner) deleteDrained(name string, remove func(name string) error, then 
 		}
 		return err
 	}, func() { then(deleted) })
-}
-
-// adoptBacklogs gives the scheduler the queues that earlier owners left.
-func (o *owner) adoptBacklogs(ctx context.Context) error {
-	lengths := make([]int, len(o.listing.Backlogs))
-	var counting errgroup.Group
-	counting.SetLimit(probeChannels)
-	for i, id := range o.listing.Backlogs {
-		counting.Go(func() error {
-			// One that cannot be counted is declared, which finds out why.
-			q, _ := o.prober.inspect(o.names.Backlog(id))
-			lengths[i] = q.Messages
-			return ctx.Err()
-		})
-	}
-	if err := counting.Wait(); err != nil {
-		return err
-	}
-	doubtful := map[string]bool{}
-	for i, id := range o.listing.Backlogs {
-		b := o.backlog(o.scheduler.Adopt(id, lengths[i]))
-		b.adopted, doubtful[b.name] = true, lengths[i] == 0
-	}
-	return o.backlogs.keeper.clearMarks(ctx, doubtful)
 }

@@ -1,6 +1,7 @@
 package shovel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/mgmt"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
@@ -34,22 +35,23 @@ var (
 	// them with a cancelled consumer even when that consumer's node has died.
 	errMayHold = errors.New("it is not known to be empty")
 	errSilent  = errors.New("it does not answer")
+	errGone    = errors.New("it is gone")
 	errNoLease = errors.New("the lease has lapsed")
 )
 
 // makeBacklog returns nil once the queue exists and works. An adopted one may hold messages.
-func (k keeper) makeBacklog(id qps.QueueID, adopted bool) error {
+// After errGone, make another of a new generation.
+func (k keeper) makeBacklog(b mgmt.Backlog, adopted bool) (err error) {
 	if !k.quorum() {
-		_, err := k.api.DeclareBacklog(k.ctx, id, k.queueType)
+		_, err = k.api.DeclareBacklog(k.ctx, b, k.queueType)
 		return err
 	}
-	name := k.names.Backlog(id)
-	if !adopted || !k.probe.exists(name) {
-		if err := k.mark(name); err != nil {
-			return err
+	name, existed := k.names.Backlog(b), adopted
+	if !adopted {
+		if err = k.mark(name); err == nil {
+			existed, err = k.api.DeclareBacklog(k.ctx, b, k.queueType)
 		}
 	}
-	existed, err := k.api.DeclareBacklog(k.ctx, id, k.queueType)
 	if existed {
 		_, err = k.sound(name)
 	}
@@ -58,13 +60,15 @@ func (k keeper) makeBacklog(id qps.QueueID, adopted bool) error {
 		return k.unmark(name)
 	case !errors.Is(err, errSilent):
 		return err
+	case !k.probe.exists(name):
+		return cmp.Or(k.unmark(name), errGone)
 	case !k.marked(name):
 		return fmt.Errorf("%w: check that most of its nodes are up", err)
 	}
 	if err := k.remove(name, false); err != nil {
 		return err
 	}
-	return k.makeBacklog(id, false)
+	return cmp.Or(k.unmark(name), errGone)
 }
 
 // deleteBacklog returns nil if the queue is gone. None of its messages may be in flight.

@@ -77,8 +77,8 @@ func Clean(ctx context.Context, cfg config.Config, log *slog.Logger) (int, error
 			return ctx.Err()
 		})
 	}
-	for _, id := range listing.Backlogs {
-		remove(c.names.Backlog(id), keep.deleteBacklog)
+	for _, b := range listing.Backlogs {
+		remove(c.names.Backlog(b), keep.deleteBacklog)
 	}
 	for _, name := range listing.Legacy {
 		remove(name, func(name string) error {

@@ -70,8 +70,12 @@ func TestBacklogsAreFoundAgain(t *testing.T) {
 			r := rig.Named(t, rig.Shared(t), rig.UniqueName()+"/a b%")
 			cfg := leastPrivileged(t, r, config.Options{})
 			client := mgmt.NewClient(cfg)
-			for i, id := range append(ids, ids[0]) {
-				existed, err := client.DeclareBacklog(t.Context(), id, queueType)
+			var backlogs []mgmt.Backlog
+			for i, id := range ids {
+				backlogs = append(backlogs, mgmt.Backlog{QueueID: id, Generation: int64(i/2) << 41})
+			}
+			for i, backlog := range append(backlogs, backlogs[0]) {
+				existed, err := client.DeclareBacklog(t.Context(), backlog, queueType)
 				require.NoError(t, err)
 				require.Equal(t, i == len(ids), existed)
 			}
@@ -80,15 +84,15 @@ func TestBacklogsAreFoundAgain(t *testing.T) {
 			require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, mgmt.NewNames("other"), queueType, false))
 
 			listing := list(t, client)
-			require.ElementsMatch(t, ids, listing.Backlogs)
+			require.ElementsMatch(t, backlogs, listing.Backlogs)
 			require.Equal(t, []string{"other"}, listing.Namespaces)
-			require.Equal(t, ids[1:2], list(t, other).Backlogs)
+			require.Equal(t, backlogs[1:2], list(t, other).Backlogs)
 		})
 	}
 }
 
 func declareBacklog(t *testing.T, client *mgmt.Client, id qps.QueueID, queueType string) error {
-	_, err := client.DeclareBacklog(t.Context(), id, queueType)
+	_, err := client.DeclareBacklog(t.Context(), mgmt.Backlog{QueueID: id}, queueType)
 	return err
 }
 
