@@ -121,3 +121,18 @@ func TestFaultControlsOutliveFailoversAndEndOnTime(t *testing.T) {
 	assert.Greater(t, got.OfKey(heldWithNoOwner)[0].At-heldAgain, 6*time.Second)
 	got.OfKey(overridden).RequireLimit(t, rig.Every(time.Second))
 }
+
+func TestFaultAnsweredOverrideOutlivesTheOwner(t *testing.T) {
+	t.Parallel()
+	onQueueTypes(t, func(t *testing.T, r *rig.Rig) {
+		instances, source, sink := startPair(r), r.Source(), r.Sink()
+		for key := range quickOrFull(2, 5) {
+			source.Send(key, amqp.Table{"qps-delay": "1h"})
+			sink.Await(source.Sent, rig.Patience)
+			r.MustRun("limit", rig.Key(key), "100/s")
+			instances.killOwner()
+			source.Send(key, amqp.Table{"qps-delay": "1h"})
+			require.Zero(t, sink.Settle(source.Sent, rig.Patience).Audit(source.Sent).Missing, "the hour's debt came back")
+		}
+	})
+}

@@ -147,13 +147,17 @@ func (o *owner) writeState() {
 func (o *owner) stateWritten(older int) {
 	j := o.journal
 	j.writing, j.open = false, j.gatedThis
-	for _, f := range j.afterThis {
-		f()
+	waiting := j.afterThis
+	stored := func() {
+		for _, f := range waiting {
+			f()
+		}
 	}
-	j.afterThis = nil
-	if older == 0 {
+	if j.afterThis = nil; older == 0 {
+		stored()
 		return
 	}
+	// Of two debts a new owner believes the longer, so one that an override has cut is not stored until the old is gone.
 	j.removing = true
 	o.start("compacting "+o.names.State, func() error {
 		// Only the oldest may go. After a purge these would be the new ones, but
@@ -169,7 +173,14 @@ func (o *owner) stateWritten(older int) {
 				return err
 			}
 		}
-		o.post(func() { j.removing = false })
+		// The answer comes after the queue has had the acknowledgements.
+		if _, err := j.inlet.length(o.names.State); err != nil {
+			return err
+		}
+		o.post(func() {
+			j.removing = false
+			stored()
+		})
 		return nil
 	})
 }
