@@ -185,7 +185,9 @@ func (tr *trial) audit() (duplicates int) {
 		assert.NotEmpty(tr.t, limited, "arrivals under %s", name)
 		assert.Zero(tr.t, limited.Excess(limit.Limit, jitter), "messages over the limit of %s, %+v, with %v of jitter", name, limit.Limit, jitter)
 	}
-	promised := got.Where(func(a rig.Arrival) bool { return !tr.quorum || !tr.metAFault(a) })
+	// An owner may notice a fault, and stop, a moment after it was dealt.
+	upsets := slices.Concat(tr.faults, changesOfOwner(got.Where(tr.free.Has)))
+	promised := got.Where(func(a rig.Arrival) bool { return !tr.quorum || !met(upsets, a) })
 	for key, arrivals := range promised.ByKey() {
 		assert.Zero(tr.t, arrivals.Audit(0).Reordered, "messages of key %d out of order", key)
 	}
@@ -199,7 +201,7 @@ func (tr *trial) audit() (duplicates int) {
 func (tr *trial) worstHiccup(free rig.Arrivals) (worst time.Duration) {
 	for i := 1; i < len(free) && free[i-1].At < tr.hurried; i++ {
 		silence := rig.Arrival{Sent: free[i-1].At, At: free[i].At}
-		if length := silence.At - silence.Sent; length < time.Second || !tr.metAFault(silence) {
+		if length := silence.At - silence.Sent; length < time.Second || !met(tr.faults, silence) {
 			worst = max(worst, length)
 		}
 	}
@@ -217,9 +219,19 @@ func (tr *trial) backdate(arrivals rig.Arrivals, limit rig.Limit) {
 	}
 }
 
-// metAFault reports whether a message was on its way during a fault, and so may have been in the owner's memory.
-func (tr *trial) metAFault(a rig.Arrival) bool {
-	return slices.ContainsFunc(tr.faults, func(f fault) bool { return a.Sent < f.mended && a.At > f.began })
+// changesOfOwner are the silences of the key with no limit that are as long as a new owner's wait.
+func changesOfOwner(free rig.Arrivals) (changes []fault) {
+	for i := 1; i < len(free); i++ {
+		if free[i].At-free[i-1].At > 1500*time.Millisecond {
+			changes = append(changes, fault{began: free[i-1].At, mended: free[i].At})
+		}
+	}
+	return changes
+}
+
+// met reports whether a message was on its way during a fault, and so may have been in the owner's memory.
+func met(faults []fault, a rig.Arrival) bool {
+	return slices.ContainsFunc(faults, func(f fault) bool { return a.Sent < f.mended && a.At > f.began })
 }
 
 func (tr *trial) report(got rig.Arrivals) {
