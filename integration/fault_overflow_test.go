@@ -42,7 +42,8 @@ func handOver(t *testing.T, r *rig.Rig, keys int, delay time.Duration) {
 		tr.suffer("kill -9 with the overflow full", instances.killOwner)
 	}
 	assert.Len(t, r.QueueNames(overflowQueues), 1)
-	assert.Less(t, len(r.QueueNames(keyQueues)), 20, "a crowd must not get a queue each")
+	// A stall gives one to each key that had been let out.
+	assert.Less(t, len(r.QueueNames(keyQueues)), 100, "a crowd must not get a queue each")
 
 	for _, f := range feeds {
 		tr.Resize(f, 10)

@@ -57,7 +57,9 @@ func (w *world) requireOrder() {
 	for _, d := range w.deliveries {
 		for _, l := range d.letters {
 			line := fmt.Sprint(l.spec.Key, "/", l.spec.Priority)
-			if !seen[l.id] && !l.spec.LIFO && l.spec.Delay == 0 {
+			// If a message was dropped and also arrives, this is a repeat of it.
+			_, dropped := w.dropped[l.id]
+			if !seen[l.id] && !dropped && !l.spec.LIFO && l.spec.Delay == 0 {
 				require.GreaterOrEqual(w.t, l.id, newest[line], "line %s is out of order", line)
 				newest[line] = l.id
 			}

@@ -115,11 +115,12 @@ func (s *Scheduler) crowdedLimit(l *line) *limit {
 	return crowded
 }
 
-// mayOverflow is false for what has come out of an overflow: that is older than
-// what is still in it, and would only be read again.
+// fresh is false for what has come out of an overflow: that is older than what
+// is still in it, and would only be read again.
+func (m *Message) fresh() bool { return m.from == nil || m.from.ID.Kind == DelayRung }
+
 func (s *Scheduler) mayOverflow(l *line) bool {
-	first := l.back[0]
-	return (first.from == nil || first.from.ID.Kind == DelayRung) && s.overflowFor(first) == nil
+	return l.back[0].fresh() && s.overflowFor(l.back[0]) == nil
 }
 
 func (s *Scheduler) openOverflow(crowded *limit, l *line) {
@@ -220,8 +221,10 @@ func (o *overflow) open(s *Scheduler) {
 	var lines []*line
 	for _, k := range s.keys {
 		for _, l := range k.lines {
-			if l.priority == o.queue.ID.Priority && !l.lifo && len(l.back) > 0 && s.overflowFor(l.back[0]) == nil &&
-				slices.ContainsFunc(l.back, func(m *Message) bool { return m.names(o.limit.id) }) {
+			if l.priority != o.queue.ID.Priority || l.lifo || !slices.ContainsFunc(l.back, func(m *Message) bool { return m.names(o.limit.id) }) {
+				continue
+			}
+			if to := s.overflowFor(l.back[0]); to == nil || to == o && l.back[0].fresh() {
 				lines = append(lines, l)
 			}
 		}

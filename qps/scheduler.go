@@ -163,7 +163,8 @@ func (s *Scheduler) Adopt(id QueueID, messages int) *Queue {
 			k.notBefore = s.started.Add(Settling)
 		}
 	case LockOverflow, SharedOverflow:
-		s.newOverflow(s.limit(limitID{id.Name, id.Kind == SharedOverflow}), q)
+		// What arrives while it is in doubt waits in memory, and must then move in.
+		s.newOverflow(s.limit(limitID{id.Name, id.Kind == SharedOverflow}), q).opening = messages == 0
 	case Anteroom:
 		s.newAnteroom(q).inherited = true
 	case DelayRung:

@@ -49,6 +49,11 @@ type world struct {
 	// declareTime, if set, is how long each key's queue takes to make, one at a time.
 	declareTime  time.Duration
 	lastDeclared Time
+	// checkTime is how long any other queue takes to make, or to be found sound.
+	checkTime time.Duration
+	// readTime is how long each message takes to come from ingress.
+	readTime time.Duration
+	nextRead Time
 	// refuses and stalledUntil make the destination misbehave.
 	refuses      func(*letter) bool
 	stalledUntil Time
@@ -73,6 +78,8 @@ type world struct {
 	declared   int
 	mostReady  int
 	mostBytes  int
+	// mostAdopted is the most overflows of one priority that an owner has taken over.
+	mostAdopted int
 }
 
 func newWorld(t require.TestingT, seed uint64, tuning Tuning) *world {
@@ -120,7 +127,7 @@ func (w *world) send(at time.Duration, count int, priority uint8, headers amqp.T
 // crash replaces the owner as the service does: all that was unacknowledged is
 // requeued, and the new one waits for small debts to settle.
 func (w *world) crash() {
-	w.answers, w.fenced, w.unread = nil, nil, 0
+	w.answers, w.fenced, w.unread, w.lastDeclared = nil, nil, 0, 0
 	w.now = w.now.Add(Settling)
 	w.s = New(w.tuning, w.now, w.now)
 	w.s.Restore(w.debts, w.controls)
@@ -130,6 +137,7 @@ func (w *world) crash() {
 	ids := slices.SortedFunc(maps.Keys(w.queues), func(a, b QueueID) int {
 		return slices.Compare(append([]rune(a.Name), rune(a.Kind), rune(a.Priority), rune(a.Index)), append([]rune(b.Name), rune(b.Kind), rune(b.Priority), rune(b.Index)))
 	})
+	overflows := map[int]int{}
 	for _, id := range ids {
 		for _, l := range *w.queues[id] {
 			l.out = false
@@ -138,6 +146,8 @@ func (w *world) crash() {
 		if id.Kind == LockOverflow || id.Kind == SharedOverflow {
 			// New messages pass an overflow that is taken for empty.
 			hint = max(hint, min(len(*w.queues[id]), 1))
+			overflows[id.Priority]++
+			w.mostAdopted = max(w.mostAdopted, overflows[id.Priority])
 		}
 		w.s.Adopt(id, hint)
 	}
@@ -159,7 +169,7 @@ func (w *world) run() {
 			}
 		}
 		if w.mayRead() {
-			next = w.now
+			next = min(next, w.nextRead)
 		}
 		if next == Never {
 			break
@@ -186,8 +196,9 @@ func (w *world) turn() {
 		}
 	}
 	w.s.SetTime(w.now)
-	for ; w.mayRead(); w.unread++ {
+	for ; w.mayRead() && w.nextRead <= w.now; w.unread++ {
 		l := w.ingress[w.unread]
+		w.nextRead = w.now.Add(w.readTime)
 		if l.joined = w.now.Add(l.spec.Delay); l.ttl > 0 {
 			l.expires = w.now.Add(l.ttl)
 		}
@@ -253,7 +264,9 @@ func (w *world) carryOut(e *Effects) {
 			w.queues[q.ID] = &[]*letter{}
 		}
 		at := w.now.Add(w.upTo(w.latency))
-		if q.ID.Kind == LineQueue && w.declareTime > 0 {
+		if q.ID.Kind != LineQueue {
+			at = at.Add(w.checkTime)
+		} else if w.declareTime > 0 {
 			w.lastDeclared = max(w.lastDeclared, w.now).Add(w.declareTime)
 			at = w.lastDeclared
 		}
