@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
+	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
 // settleTimeout is how long an interrupted replay waits for the confirms that
@@ -98,7 +99,7 @@ func (c *Client) withDead(ctx context.Context, pass DeadPass, name string, do fu
 	}
 	progress, err := do(reader)
 	// This is all that the broker says of a quorum queue with no leader.
-	if hasCode(err, amqp.InternalError) {
+	if wire.RefusedWith(err, amqp.InternalError) {
 		err = fmt.Errorf("%w (%w)", errDeadSilent, err)
 	}
 	return progress, explain(err, name)

@@ -77,10 +77,10 @@ func lock(ctx context.Context, conn *wire.Conn, name string) error {
 			return err
 		}
 		_, err = ch.QueueDeclare(name, false, false, true, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic})
-		if hasCode(err, amqp.AccessRefused) {
+		if wire.RefusedWith(err, amqp.AccessRefused) {
 			return nil
 		}
-		if !hasCode(err, amqp.ResourceLocked) {
+		if !wire.RefusedWith(err, amqp.ResourceLocked) {
 			return err
 		}
 	}

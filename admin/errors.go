@@ -21,11 +21,6 @@ var (
 	errDeadSilent = errors.New("the dead queue does not answer: check that most of its nodes are up")
 )
 
-func hasCode(err error, code int) bool {
-	refusal, ok := errors.AsType[*amqp.Error](err)
-	return ok && refusal.Code == code
-}
-
 // explain puts the broker's refusal of an action in an operator's words.
 func explain(err error, action string) error {
 	refusal, ok := errors.AsType[*amqp.Error](err)

@@ -71,7 +71,7 @@ func (s *stage) do(action string, step func(*amqp.Channel) error) error {
 		defer func() { _ = ch.Close() }()
 		err = step(ch)
 	}
-	if refusal, ok := errors.AsType[*amqp.Error](err); ok && refusal.Code == amqp.AccessRefused {
+	if wire.RefusedWith(err, amqp.AccessRefused) {
 		return fmt.Errorf(`no permission to %s: a demo needs configure, write and read on names that match ^(demo\.|qps[._])`, action)
 	}
 	if err != nil {

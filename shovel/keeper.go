@@ -106,7 +106,7 @@ func (k keeper) proveEmpty(name string) error {
 		return err
 	}
 	switch empty, err := k.sound(name); {
-	case refusedWith(err, amqp.NotFound):
+	case wire.RefusedWith(err, amqp.NotFound):
 		return nil
 	case err != nil:
 		k.log.Warn("a drained queue is kept for now", "queue", name, "cause", err)
@@ -125,7 +125,7 @@ func (k keeper) requireEmpty(name string) error {
 		return errNotEmpty
 	case q.Consumers > 0 || errors.Is(err, errUncounted):
 		return errMayHold
-	case refusedWith(err, amqp.NotFound):
+	case wire.RefusedWith(err, amqp.NotFound):
 		return nil
 	default:
 		return err
@@ -185,9 +185,9 @@ func (k keeper) remove(name string, ifIdle bool) error {
 		return err
 	})
 	switch {
-	case refusedWith(err, amqp.PreconditionFailed):
+	case wire.RefusedWith(err, amqp.PreconditionFailed):
 		return errNotEmpty
-	case refusedWith(err, amqp.NotFound):
+	case wire.RefusedWith(err, amqp.NotFound):
 		return nil
 	}
 	return err

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
 const (
@@ -81,7 +83,7 @@ func (p *prober) ready(name string) int {
 	if errors.Is(err, errUncounted) {
 		return math.MaxInt32
 	}
-	if refusedWith(err, amqp.AccessRefused) || refusedWith(err, amqp.ResourceLocked) {
+	if wire.RefusedWith(err, amqp.AccessRefused) || wire.RefusedWith(err, amqp.ResourceLocked) {
 		p.warned.Do(func() {
 			p.c.log.Warn("qps-max-ready has no effect on a queue that rabbit-qps may not inspect", "queue", name, "cause", err)
 		})
@@ -91,7 +93,7 @@ func (p *prober) ready(name string) int {
 
 func (p *prober) exists(name string) bool {
 	_, _, err := p.ask(name)
-	return !refusedWith(err, amqp.NotFound)
+	return !wire.RefusedWith(err, amqp.NotFound)
 }
 
 // existedLately is exists for a question that comes with every message.

@@ -170,9 +170,3 @@ func (c *session) close() {
 }
 
 var errCancelled = errors.New("the queue was deleted, or its channel closed")
-
-// refusedWith reports whether the broker answered with the given error code.
-func refusedWith(err error, code int) bool {
-	var refusal *amqp.Error
-	return errors.As(err, &refusal) && refusal.Code == code
-}

@@ -32,6 +32,12 @@ func Permanent(err error) bool {
 	return errors.As(err, new(permanentError))
 }
 
+// RefusedWith reports whether the broker answered with the given error code.
+func RefusedWith(err error, code int) bool {
+	refusal, ok := errors.AsType[*amqp.Error](err)
+	return ok && refusal.Code == code
+}
+
 // AllFailed sums up, in one line, the failures of every node of a cluster. It is
 // permanent only if all are, since a node that is down may be right when it is back.
 func AllFailed(failures []error) error {
