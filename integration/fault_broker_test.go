@@ -36,6 +36,9 @@ func TestFaultBroker(t *testing.T) {
 	t.Run("broken quorum queues", func(t *testing.T) { sufferBrokenQueues(t, node) })
 	t.Parallel()
 	each("kill -9", sufferBrokerCrashes)
+	if fullFaults() {
+		t.Run("kill -9 with a young quorum queue", func(t *testing.T) { sufferForgottenQueue(t, node) })
+	}
 }
 
 func sufferAlarm(t *testing.T, node *rig.Node, instances *pair, tr *trial) {

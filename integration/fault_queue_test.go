@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -59,6 +60,16 @@ func requireNamesNotReused(t *testing.T, r *rig.Rig) {
 	assert.NotEqual(t, names[0], names[1])
 }
 
+// makeTwin declares a key's queue again, in another generation.
+func makeTwin(r *rig.Rig, key int, name string, generation int64) string {
+	var queue rig.QueueInfo
+	r.API("GET", queuePath(name), nil, &queue)
+	queue.Arguments["qps-generation"] = fmt.Sprint(generation)
+	twin := mgmt.NewNames("").Backlog(mgmt.Backlog{QueueID: qps.QueueID{Name: rig.Key(key)}, Generation: generation})
+	r.Queue(twin, queue.Arguments)
+	return twin
+}
+
 func TestFaultEmptyTwinOfAQueueIsDeleted(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
@@ -69,20 +80,16 @@ func TestFaultEmptyTwinOfAQueueIsDeleted(t *testing.T) {
 	name := awaitBacklog(t, r, 0, 40)
 	owner.Stop()
 
-	var queue rig.QueueInfo
-	r.API("GET", queuePath(name), nil, &queue)
-	for _, generation := range []int64{1 << 40, 1 << 42} {
-		queue.Arguments["qps-generation"] = fmt.Sprint(generation)
-		r.Queue(mgmt.NewNames("").Backlog(mgmt.Backlog{QueueID: qps.QueueID{Name: rig.Key(0)}, Generation: generation}), queue.Arguments)
-	}
+	makeTwin(r, 0, name, 1<<40)
+	makeTwin(r, 0, name, 1<<42)
 	r.Start()
 	r.MustRun("resume", rig.Key(0))
 	sink.Expect(source.Sent)
 	r.AwaitQueues(keyQueues, 0)
 }
 
-// sufferBrokenQueues has two quorum queues that count as empty and do not answer.
-// One is full and comes back; the other is as a declaration that was cut short leaves it.
+// sufferBrokenQueues has quorum queues that count as empty and do not answer. One is full
+// and comes back; another and its twin are as a declaration that was cut short leaves them.
 func sufferBrokenQueues(t *testing.T, node *rig.Node) {
 	r := rig.On(t, node.Endpoints)
 	r.Env = []string{"QPS_QUEUE_TYPE=quorum"}
@@ -98,8 +105,10 @@ func sufferBrokenQueues(t *testing.T, node *rig.Node) {
 	}
 	owner.Stop()
 	onReplica(t, node, r, queues[full], "stop_server")
+	twin := makeTwin(r, halfMade, queues[halfMade], 1<<40)
 	onReplica(t, node, r, queues[halfMade], "force_delete_server")
-	for _, queue := range []string{queues[halfMade], keyQueues + "never_made"} {
+	onReplica(t, node, r, twin, "force_delete_server")
+	for _, queue := range []string{queues[halfMade], twin, keyQueues + "never_made"} {
 		r.API("PUT", exchangePath(names.Mark(queue)), map[string]any{"type": "fanout", "durable": true, "internal": true}, nil)
 	}
 
@@ -120,6 +129,24 @@ func sufferBrokenQueues(t *testing.T, node *rig.Node) {
 	assert.NotContains(t, owner.Log(), "connection lost")
 	r.AwaitQueues(keyQueues, 0)
 	rig.Await(t, rig.Patience, "the marks to be removed", func() bool { return len(marks(r)) == 0 })
+}
+
+// sufferForgottenQueue kills the broker before it has written down its newest quorum queue.
+func sufferForgottenQueue(t *testing.T, node *rig.Node) {
+	r := rig.On(t, node.Endpoints)
+	r.Env = []string{"QPS_QUEUE_TYPE=quorum"}
+	const each = 40
+	r.Start()
+	r.MustRun("pause", rig.Key(0))
+	load := r.Load()
+	load.Add(&rig.Feed{Keys: 1, Window: each, Step: each, Headers: delayMs(1)})
+	awaitBacklog(t, r, 0, each)
+	// Time for acknowledgements that should not be sent.
+	time.Sleep(150 * time.Millisecond)
+	node.Kill()
+	node.Start()
+	rig.Await(t, rig.Patience, "an owner", func() bool { return r.Run("resume", rig.Key(0)).Code == 0 })
+	assert.GreaterOrEqual(t, len(load.Drain()), each)
 }
 
 func TestFaultKillWhileQueuesAreMade(t *testing.T) {

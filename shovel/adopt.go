@@ -51,7 +51,7 @@ func (o *owner) adoptBacklogs(ctx context.Context) error {
 
 func (o *owner) deleteTwin(name string) {
 	o.hire(&o.backlogs.deleting, "deleting "+name, func() error {
-		err := o.backlogs.keeper.deleteBacklog(name)
+		err := o.backlogs.keeper.deleteTwin(name)
 		if errors.Is(err, errNotEmpty) || errors.Is(err, errMayHold) {
 			o.log.Warn("a second queue for the same messages is left to a later owner", "queue", name, "cause", err)
 			return nil

@@ -44,6 +44,8 @@ type backlog struct {
 	adopted bool
 	// puller made the last pull.
 	puller *puller
+	// youth is nil once the broker can be trusted to keep what it has confirmed.
+	youth *youth
 }
 
 func (o *owner) startBacklogs() {
@@ -132,6 +134,9 @@ func (o *owner) declare(declarers *crew, q *qps.Queue) {
 	}, func() {
 		switch {
 		case failure == nil:
+			if o.quorum() && !b.adopted {
+				o.raise(o.backlog(q))
+			}
 			o.scheduler.Declared(q)
 		case errors.Is(failure, errGone):
 			o.newGeneration()

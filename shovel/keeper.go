@@ -18,9 +18,9 @@ import (
 // The broker makes and deletes a quorum queue in steps, and stops between them
 // if the client hangs up or the node dies. What is left is listed as running,
 // counts as empty, and never answers. So does a queue full of messages whose
-// nodes are down. To tell them apart, a queue that is known to hold nothing has
-// a mark, an exchange, for as long as it is being made or deleted. Only a marked
-// queue is ever deleted for not answering.
+// nodes are down. To tell them apart, a queue that holds nothing that is not also
+// elsewhere has a mark, an exchange, while it is made, is young, or is deleted.
+// Only a marked queue is ever deleted for not answering.
 type keeper struct {
 	*lease
 	probe *prober
@@ -39,8 +39,8 @@ var (
 	errNoLease = errors.New("the lease has lapsed")
 )
 
-// makeBacklog returns nil once the queue exists and works. An adopted one may hold messages.
-// After errGone, make another of a new generation.
+// makeBacklog returns nil once the queue exists and works. An adopted one may hold messages,
+// and a new quorum queue is left marked. After errGone, make another of a new generation.
 func (k keeper) makeBacklog(b mgmt.Backlog, adopted bool) (err error) {
 	if !k.quorum() {
 		_, err = k.api.DeclareBacklog(k.ctx, b, k.queueType)
@@ -56,7 +56,7 @@ func (k keeper) makeBacklog(b mgmt.Backlog, adopted bool) (err error) {
 		_, err = k.sound(name)
 	}
 	switch {
-	case err == nil:
+	case err == nil && adopted:
 		return k.unmark(name)
 	case !errors.Is(err, errSilent):
 		return err
@@ -65,10 +65,7 @@ func (k keeper) makeBacklog(b mgmt.Backlog, adopted bool) (err error) {
 	case !k.marked(name):
 		return fmt.Errorf("%w: check that most of its nodes are up", err)
 	}
-	if err := k.remove(name, false); err != nil {
-		return err
-	}
-	return cmp.Or(k.unmark(name), errGone)
+	return cmp.Or(k.removeMarked(name), errGone)
 }
 
 // deleteBacklog returns nil if the queue is gone. None of its messages may be in flight.
@@ -85,6 +82,19 @@ func (k keeper) deleteBacklog(name string) error {
 	if err := k.mark(name); err != nil {
 		return err
 	}
+	return k.removeMarked(name)
+}
+
+// deleteTwin is deleteBacklog for a queue that may be half made.
+func (k keeper) deleteTwin(name string) error {
+	err := k.deleteBacklog(name)
+	if errors.Is(err, errSilent) && k.marked(name) {
+		return k.removeMarked(name)
+	}
+	return err
+}
+
+func (k keeper) removeMarked(name string) error {
 	if err := k.remove(name, false); err != nil {
 		return err
 	}
@@ -110,7 +120,7 @@ func (k keeper) proveEmpty(name string) error {
 		return nil
 	case err != nil:
 		k.log.Warn("a drained queue is kept for now", "queue", name, "cause", err)
-		return errMayHold
+		return fmt.Errorf("%w: %w", errMayHold, err)
 	case !empty:
 		return errNotEmpty
 	}

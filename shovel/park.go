@@ -80,7 +80,7 @@ func (o *owner) parkMessage(p *parcel, q *qps.Queue) {
 		case confirmed:
 			o.parked.Add(1)
 			o.scheduler.Parked(q)
-			o.letGo(p)
+			o.letGoParked(p, o.backlog(q))
 		case refused:
 			o.sendAgain(o.parking.lane, out)
 		default:
