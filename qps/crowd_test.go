@@ -30,3 +30,22 @@ func TestACrowdSharesOneQueueWheneverTheOwnerDies(t *testing.T) {
 		require.Equal(t, 1, w.declared)
 	})
 }
+
+func TestAPurgedOverflowKeepsWhatComesAfterwards(t *testing.T) {
+	for name, crashAt := range map[string]time.Duration{"in doubt": 10100 * ms, "full": 13 * sec} {
+		w := newWorld(t, 1, DefaultTuning())
+		w.latency, w.checkTime = 50*ms, sec
+		send := func(at time.Duration, key int) *letter {
+			return w.send(at, 1, 0, amqp.Table{"qps-key": key, "qps-limit-account": "1/s"})
+		}
+		for key := range 300 {
+			send(0, key)
+		}
+		w.at(crashAt, w.crash)
+		purgeAt := crashAt + Settling + 200*ms
+		w.at(purgeAt, func() { w.s.Purge("account") })
+		later := send(purgeAt+time.Microsecond, 1000)
+		w.run()
+		require.Contains(t, w.arrivals(), later.id, name)
+	}
+}

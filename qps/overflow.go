@@ -94,9 +94,10 @@ func (s *Scheduler) wakeOverflows(l *limit) {
 	}
 }
 
-// holds is false for an adopted queue that is in doubt: it may yet be deleted and made again.
+// holds is false while the queue would not keep a message: it is being purged,
+// or is in doubt and may yet be deleted and made again.
 func (o *overflow) holds() bool {
-	return o.queue.state == ready && o.queue.stored+len(o.queue.loaded) > 0
+	return o.queue.state == ready && !o.queue.purging && o.queue.stored+len(o.queue.loaded) > 0
 }
 
 // crowdedLimit is the limit in whose overflow a line should wait, if any.
@@ -243,7 +244,7 @@ func (o *overflow) step(s *Scheduler) Time {
 		o.admit(s)
 		return s.now
 	}
-	if o.opening {
+	if o.opening && !q.purging {
 		o.open(s)
 	}
 	if s.detachIfDrained(q) {
