@@ -124,7 +124,7 @@ type KeyStatus struct {
 	// WaitsOn is "own limit", "lock", "shared limit", "pause", "hold", "batch",
 	// "destination", "broker", or empty if nothing waits.
 	WaitsOn string `json:"waits_on"`
-	// WaitsOnName names the lock, shared limit or destination.
+	// WaitsOnName names the lock, shared limit or destination; for a pause or hold, only if that is not the key's own.
 	WaitsOnName       Text    `json:"waits_on_name,omitempty"`
 	OldestWaitSeconds float64 `json:"oldest_wait_seconds"`
 	// DrainSeconds is an estimate; -1 if there is none, as in a pause with no end.

@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
+	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 const (
@@ -165,6 +166,8 @@ func waitsOn(key admin.KeyStatus, now time.Time) string {
 		return "paused, " + left(key.PausedUntil)
 	case !key.HeldUntil.IsZero():
 		return "hold, " + left(key.HeldUntil)
+	case key.WaitsOnName != "" && (key.WaitsOn == string(qps.WaitsOnPause) || key.WaitsOn == string(qps.WaitsOnHold)):
+		return key.WaitsOn + " of " + shortName(key.WaitsOnName)
 	case key.WaitsOnName != "":
 		return admin.Text(key.WaitsOn).Shown() + " " + shortName(key.WaitsOnName)
 	default:

@@ -101,7 +101,13 @@ func Read(headers amqp.Table, set map[string]string, priority uint8, routingKey 
 	if r.err != nil {
 		return Spec{Key: spec.Key, Route: spec.Route}, r.err
 	}
-	spec.Ruled = ruled
+	spec.Own.Ruled = ruled
+	for name := range set {
+		for i := range spec.Shared {
+			c := &spec.Shared[i]
+			c.Ruled = c.Ruled || hasPrefixFold(name, sharedPrefix) && strings.EqualFold(name[len(sharedPrefix):], c.Name)
+		}
+	}
 	return spec, nil
 }
 

@@ -61,7 +61,7 @@ func TestRates(t *testing.T) {
 func TestSharedLimits(t *testing.T) {
 	spec := read(t, amqp.Table{"qps-cost": 2, "QPS-Limit-OpenAI": "60 per min, Cost = 1200; burst=9000", "qps-limit-a": "1/s"})
 	require.Zero(t, spec.Own.Interval)
-	require.Equal(t, []Claim{{"a", Pace{1e9, 1}, 2, true}, {"openai", Pace{1e9, 9000}, 1200, true}}, spec.Shared)
+	require.Equal(t, []Claim{{"a", Pace{1e9, 1}, 2, true, false}, {"openai", Pace{1e9, 9000}, 1200, true, false}}, spec.Shared)
 }
 
 func TestPriorityIsCapped(t *testing.T) {
@@ -118,7 +118,7 @@ func TestAPublisherCannotSlipARule(t *testing.T) {
 	headers := amqp.Table{"qps-key": "k", "qps-delay": 0, "qps-burst": 99, "qps-cost": 0, "qps-batch-size": 99, "qps-delay-lock-key": "mine"}
 	spec, err := Read(headers, map[string]string{"qps-rate": "1/s", "qps-limit-a": "1/s"}, 0, "work")
 	require.NoError(t, err)
-	require.Equal(t, []Claim{{"k", Pace{1e9, 1}, 1, true}, {"a", Pace{1e9, 1}, 1, true}}, append([]Claim{spec.Own}, spec.Shared...))
+	require.Equal(t, []Claim{{"k", Pace{1e9, 1}, 1, true, true}, {"a", Pace{1e9, 1}, 1, true, true}}, append([]Claim{spec.Own}, spec.Shared...))
 	require.Equal(t, 1, spec.Batch.Size)
 }
 

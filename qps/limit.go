@@ -50,6 +50,8 @@ type limit struct {
 	// the keys among these that have had no turn yet.
 	parties, waiting, newcomers int
 	overflows                   []*overflow
+	// meter counts the releases of its parties.
+	meter meter
 }
 
 // limit gives a limit one more user.

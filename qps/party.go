@@ -188,6 +188,7 @@ func (p *party) step(s *Scheduler) Time {
 		for i := range p.seats {
 			t := &p.seats[i]
 			t.limit.turn = max(t.limit.turn, t.ticket)
+			t.limit.meter.mark(s.now, len(batch))
 			s.unseat(t)
 		}
 		s.leaveParty(k)

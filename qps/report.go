@@ -46,34 +46,6 @@ type Totals struct {
 	Oldest Time
 }
 
-// meter measures a key's rate between two marks, a few seconds or releases apart.
-type meter struct {
-	count, countAtOld, countAtNew int
-	old, new, last                Time
-}
-
-func (m *meter) mark(now Time, messages int) {
-	first := m.count == 0
-	m.count, m.last = m.count+messages, now
-	if first || now.Sub(m.new) > 3*time.Second {
-		m.old, m.countAtOld, m.new, m.countAtNew = m.new, m.countAtNew, now, m.count
-	}
-	if first {
-		m.old, m.countAtOld = now, m.count
-	}
-}
-
-func (m *meter) perSecond(now Time) float64 {
-	n := m.count - m.countAtOld
-	if n == 0 || m.last == m.old {
-		return 0
-	}
-	span := m.last.Sub(m.old)
-	// Silence counts once it is longer than the usual gap.
-	span = max(span, now.Sub(m.old)-span/time.Duration(n))
-	return float64(n) / span.Seconds()
-}
-
 // oldest is as far as is known without reading a queue.
 func (k *key) oldest() Time {
 	oldest := Never
@@ -159,7 +131,8 @@ func (s *Scheduler) Report(name string) Report {
 	r.Name = name
 	for _, id := range limitsNamed(name) {
 		if l := s.limits[id]; l != nil && l.parties > 0 {
-			r.Pace, r.Source = l.stated.Pace, "header"
+			r.paced(l.stated, Pace{})
+			r.PerSecond = l.meter.perSecond(s.now)
 		}
 	}
 	var work float64
@@ -170,7 +143,7 @@ func (s *Scheduler) Report(name string) Report {
 		if r.WaitsOn = WaitsOnBroker; l == nil {
 			return
 		}
-		r.WaitsOn, r.WaitsOnName, r.Drained = l.wait(), l.id.name, max(r.Drained, l.fullAt, s.controls.of(l.id).resumes())
+		r.WaitsOn, r.WaitsOnName, r.Drained = s.waitAt(l), l.id.name, max(r.Drained, l.fullAt, s.controls.of(l.id).resumes())
 		work += float64(o.queue.stored) * float64(s.need(l, l.stated).price())
 	}
 	for _, o := range s.overflowsOf(name) {
@@ -185,7 +158,7 @@ func (s *Scheduler) Report(name string) Report {
 		work += s.reportKey(k, &r)
 	}
 	if r.Override.Interval > 0 {
-		r.Pace, r.Source = r.Override, "override"
+		r.paced(Claim{}, r.Override)
 	}
 	if r.Pace.Interval == 0 {
 		r.Source = ""
@@ -199,8 +172,26 @@ func (s *Scheduler) Report(name string) Report {
 	return r
 }
 
-func (l *limit) wait() Wait {
-	if l.id.shared {
+// paced notes the pace in force: the claim's, unless there is an override.
+func (r *Report) paced(c Claim, override Pace) {
+	switch {
+	case override.Interval > 0:
+		r.Pace, r.Source = override, "override"
+	case c.Ruled:
+		r.Pace, r.Source = c.Pace, "rule"
+	default:
+		r.Pace, r.Source = c.Pace, "header"
+	}
+}
+
+// waitAt is what stops the keys that queue at a lock or shared limit.
+func (s *Scheduler) waitAt(l *limit) Wait {
+	switch steering := s.controls.of(l.id); {
+	case steering.PausedUntil > s.now:
+		return WaitsOnPause
+	case steering.HeldUntil > s.now:
+		return WaitsOnHold
+	case l.id.shared:
 		return WaitsOnSharedLimit
 	}
 	return WaitsOnLock
@@ -218,11 +209,9 @@ func (s *Scheduler) reportKey(k *key, r *Report) (work float64) {
 	if head == nil {
 		return 0
 	}
-	if r.Pace, r.Source = head.Own.Pace, "header"; head.Ruled {
-		r.Source = "rule"
-	}
+	r.paced(head.Own, s.controls.of(limitID{name: head.Own.Name}).Override)
 	if k.party != nil {
-		r.WaitsOn, r.WaitsOnName, r.Drained = k.party.waitsAt.wait(), k.party.waitsAt.id.name, max(r.Drained, k.party.due)
+		r.WaitsOn, r.WaitsOnName, r.Drained = s.waitAt(k.party.waitsAt), k.party.waitsAt.id.name, max(r.Drained, k.party.due)
 	} else if k.waitsOn == WaitsOnDestination {
 		r.WaitsOnName, r.Drained = head.Counted, Never
 	}

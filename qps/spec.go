@@ -25,8 +25,6 @@ type Spec struct {
 	// Delay is x-delay.
 	Delay time.Duration
 	LIFO  bool
-	// Ruled is true when a rule, not a header, set the pace.
-	Ruled bool
 	// Unknown lists the qps-* headers that mean nothing.
 	Unknown []string
 }
@@ -53,6 +51,8 @@ type Claim struct {
 	Cost float64
 	// CostStated is false for the default cost, which a batch pays only once.
 	CostStated bool
+	// Ruled is true when a rule, not a header, set the pace.
+	Ruled bool
 }
 
 // longestDebt keeps sums of times far from overflow.
