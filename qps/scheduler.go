@@ -131,6 +131,12 @@ func (s *Scheduler) budget(m *Message) *int {
 	return &s.ingressBytes
 }
 
+// Freed reports that a message takes no more memory, although it is not settled.
+func (s *Scheduler) Freed(m *Message) {
+	*s.budget(m) -= m.bytes
+	m.bytes = 0
+}
+
 // Settled reports that a message has been acknowledged or returned.
 func (s *Scheduler) Settled(m *Message) {
 	*s.budget(m) -= m.bytes

@@ -3,6 +3,7 @@ package qps
 import (
 	"flag"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"testing"
@@ -38,8 +39,8 @@ func drawRate(t *rapid.T, name string) (rate string, burst int) {
 		rapid.SampledFrom([]int{1, 1, 3, 20}).Draw(t, name+" burst")
 }
 
-// drawTraffic sends messages that use every feature, in any mixture.
-func drawTraffic(t *rapid.T, w *world) {
+// drawTraffic sends messages that use every feature, in any mixture. It returns their qps-max-ready.
+func drawTraffic(t *rapid.T, w *world) (maxReady int) {
 	w.declareTime = rapid.SampledFrom([]time.Duration{0, 200 * time.Millisecond}).Draw(t, "declare time")
 	w.checkTime = rapid.SampledFrom([]time.Duration{0, 200 * time.Millisecond}).Draw(t, "check time")
 	type pace struct {
@@ -55,8 +56,15 @@ func drawTraffic(t *rapid.T, w *world) {
 		return paces[name]
 	}
 	sometimes := func(name string) bool { return rapid.IntRange(0, 3).Draw(t, name) == 3 }
+	maxReady, w.working = math.MaxInt, sometimes("max-ready")
 	for group := range rapid.IntRange(1, 4).Draw(t, "groups") {
 		headers := amqp.Table{"qps-max-priority": 2}
+		if w.working {
+			maxReady = 6
+			headers["qps-max-ready"] = maxReady
+		} else if sometimes("exchange") {
+			headers["qps-exchange"] = "events"
+		}
 		lock := rapid.SampledFrom([]string{"", "", "lock", "0-0"}).Draw(t, "lock")
 		for _, name := range []string{"a", "b"} {
 			if sometimes(name) {
@@ -97,13 +105,15 @@ func drawTraffic(t *rapid.T, w *world) {
 			}
 		}
 	}
+	return maxReady
 }
 
 func TestAnyTrafficKeepsTheGuarantees(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := drawWorld(t)
-		drawTraffic(t, w)
+		maxReady := drawTraffic(t, w)
 		w.run()
+		require.LessOrEqual(t, w.mostReady, maxReady)
 		w.requireNothingLost(false)
 		w.requireOrder()
 		w.requireLimits()
@@ -114,7 +124,7 @@ func TestAnyTrafficKeepsTheGuaranteesThroughCrashes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := drawWorld(t)
 		w.latency = 20 * time.Millisecond
-		drawTraffic(t, w)
+		maxReady := drawTraffic(t, w)
 		for range rapid.IntRange(1, 8).Draw(t, "crashes") {
 			w.at(drawTime(t, "crash", time.Minute), w.crash)
 		}
@@ -123,6 +133,7 @@ func TestAnyTrafficKeepsTheGuaranteesThroughCrashes(t *testing.T) {
 			w.at(e.rank.Sub(epoch)+w.tuning.MaxWait+drawTime(t, "during hand-over", 60*time.Millisecond), w.crash)
 		}
 		w.run()
+		require.LessOrEqual(t, w.mostReady, maxReady)
 		w.requireNothingLost(true)
 		// A new owner cannot tell which of several a key's older messages are in.
 		if w.mostAdopted < 2 {
@@ -156,6 +167,28 @@ func TestSteeringAndRefusalsLoseNothing(t *testing.T) {
 		}
 		w.run()
 		w.requireNothingLost(false)
+	})
+}
+
+func TestHoldsAreObeyedThroughCrashes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		drawTraffic(t, w)
+		name := rapid.SampledFrom([]string{"0-0", "1-1", "lock", "a"}).Draw(t, "name")
+		var from, until Time
+		w.at(drawTime(t, "at", 30*time.Second), func() {
+			from, until = w.now, w.now.Add(40*time.Second)
+			w.s.Hold(name, until)
+		})
+		// A hold that was not yet stored would be read again.
+		w.at(32*time.Second+drawTime(t, "crash", time.Minute), w.crash)
+		w.run()
+		w.requireLimits()
+		for _, d := range w.deliveries {
+			spec := d.letters[0].spec
+			named := spec.Key == name || spec.Own.Name == name || slices.ContainsFunc(spec.Shared, func(c Claim) bool { return c.Name == name })
+			require.False(t, named && from < d.at && d.at < until, "message %d went at %v", d.letters[0].id, d.at.Sub(epoch))
+		}
 	})
 }
 

@@ -70,7 +70,9 @@ type world struct {
 	queues   map[QueueID]*[]*letter
 	debts    []Debt
 	controls []Control
-	ready    int
+	// ready is the destination's length. If working, it falls after each count.
+	ready   int
+	working bool
 
 	sent       []*letter
 	deliveries []delivery
@@ -280,6 +282,9 @@ func (w *world) carryOut(e *Effects) {
 	for _, name := range e.Probes {
 		ready := w.ready
 		w.soon(func() { w.s.Probed(name, ready) })
+		if w.working {
+			w.ready = w.random.IntN(ready + 1)
+		}
 	}
 }
 
@@ -322,6 +327,9 @@ func (w *world) park(p Park) {
 	// A crash may come between the two.
 	w.schedule(&w.answers, w.lastParked.Add(w.latency/2), func() {
 		w.s.Parked(p.To)
+		if w.tuning.Quorum {
+			w.s.Freed(m)
+		}
 		w.settle(m, false)
 	})
 }

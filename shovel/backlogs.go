@@ -46,6 +46,8 @@ type backlog struct {
 	puller *puller
 	// youth is nil once the broker can be trusted to keep what it has confirmed.
 	youth *youth
+	// drained is true once it has been found fit to delete.
+	drained bool
 }
 
 func (o *owner) startBacklogs() {
@@ -105,6 +107,7 @@ func (o *owner) tendBacklogs(e *qps.Effects) {
 	}
 	for _, q := range e.Deletes {
 		var took time.Duration
+		o.backlog(q).drained = true
 		o.deleteDrained(o.backlog(q).name, func(name string) error {
 			defer func(began time.Time) { took = time.Since(began) }(time.Now())
 			return o.backlogs.keeper.deleteBacklog(name)

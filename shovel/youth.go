@@ -1,6 +1,11 @@
 package shovel
 
-import "time"
+import (
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
 
 // The broker writes down a new quorum queue's name up to a second after making
 // it. Killed before then, it comes back with a queue that never answers, and
@@ -21,9 +26,15 @@ func (o *owner) raise(b *backlog) {
 		if err := o.backlogs.keeper.unmark(b.name); err != nil {
 			return err
 		}
+		// Another owner may have deleted it on the strength of its mark.
+		exists := o.prober.exists(b.name)
 		o.post(func() {
-			b.youth = nil
 			o.inFlight -= len(y.parked)
+			if !exists && !b.drained {
+				o.fail(fmt.Errorf("parking in %s: %w", b.name, errCancelled))
+				return
+			}
+			b.youth = nil
 			for _, p := range y.parked {
 				o.letGo(p)
 			}
@@ -39,6 +50,8 @@ func (o *owner) letGoParked(p *parcel, b *backlog) {
 		return
 	}
 	o.inFlight++
+	p.content = amqp.Publishing{}
+	o.scheduler.Freed(&p.Message)
 	b.youth.parked = append(b.youth.parked, p)
 	// Its consumer should move on, as from any message that waits.
 	if !p.waited && p.source != nil {
