@@ -105,6 +105,8 @@ func (t *trial) rules() string {
 		}
 		text += fmt.Sprintf("  - name: rule %d\n    if: %s\n    then: {rate: 10/min}\n", rule, strings.Join(conditions, " or "))
 	}
+	// One more acts on every message, with a limit that never bites.
+	text += "  - name: all\n    then: {key: 'headers[\"qps-key\"]', rate: 1000000/s}\n"
 	file, err := os.CreateTemp("", "rabbit-qps-rules-*.yaml")
 	require.NoError(t.t, err)
 	t.t.Cleanup(func() { _ = os.Remove(file.Name()) })
