@@ -52,3 +52,9 @@ func awaitWaiting(t *testing.T, r *rig.Rig, n int) {
 	t.Helper()
 	rig.Await(t, rig.Patience, "the messages to be waiting", func() bool { return ownerView(t, r).Totals.Waiting == n })
 }
+
+// awaitReleased waits for a count that rises only at the broker's confirmation, which may follow the delivery.
+func awaitReleased(t *testing.T, r *rig.Rig, n uint64) {
+	t.Helper()
+	rig.Await(t, rig.Patience, "the releases to be counted", func() bool { return ownerView(t, r).Totals.Released == n })
+}

@@ -32,6 +32,7 @@ func TestAdminWithNoOwner(t *testing.T) {
 	requireRefusal(t, r.Run("publish", "--to", "work", "--key", "k", "body"), "no owner has run")
 
 	r.Start().Stop()
+	r.AwaitQueues("qps_commands_", 0)
 	for _, command := range []string{"status", "pause k", "resume k", "limit k 1/s", "peek k", "purge k --yes"} {
 		requireRefusal(t, r.Run(strings.Fields(command)...), "no owner is running")
 	}
@@ -258,6 +259,7 @@ func TestAdminKeepSent(t *testing.T) {
 	inbox.Expect(5)
 	r.MustRun("publish", "--to", rig.Destination, "--key", "b", "last")
 	inbox.Expect(6)
+	awaitReleased(t, r, 6)
 	assert.ElementsMatch(t, []string{"3", "4", "last"}, shownBodies(t, r, "peek", "--sent"))
 	assert.ElementsMatch(t, []string{"3", "4"}, shownBodies(t, r, "peek", "a", "--sent"))
 }
@@ -309,7 +311,7 @@ func TestAdminReplayDeliversAndDoesNotLoop(t *testing.T) {
 
 	assert.Equal(t, "replayed 20 of 20 dead letters\n", r.MustRun("dead", "replay"))
 	awaitDead()
-	assert.EqualValues(t, 40, ownerView(t, r).Totals.DeadLettered)
+	rig.Await(t, rig.Patience, "each to have died twice", func() bool { return ownerView(t, r).Totals.DeadLettered == 40 })
 
 	r.Queue("late", nil)
 	r.MustRun("dead", "replay")

@@ -65,6 +65,15 @@ func delayMs(delay int) amqp.Table { return amqp.Table{"qps-delay": delay} }
 // onQuorumQueues reports whether the suite runs on quorum queues, which do not keep the order of what was in memory at a stop.
 func onQuorumQueues() bool { return os.Getenv("QPS_QUEUE_TYPE") == "quorum" }
 
+// killWhenSettled is for a crash that should repeat nothing: it waits until no queue is young,
+// and then for acknowledgements, which cannot be seen.
+func killWhenSettled(t *testing.T, r *rig.Rig, sidecar *rig.Process) {
+	t.Helper()
+	awaitNoMarks(t, r)
+	time.Sleep(time.Second)
+	sidecar.Kill()
+}
+
 // byBody indexes messages whose bodies differ.
 func byBody(messages rig.Messages) map[string]rig.Message {
 	index := map[string]rig.Message{}

@@ -54,7 +54,12 @@ func sufferAlarm(t *testing.T, node *rig.Node, instances *pair, tr *trial) {
 	assert.Zero(t, tr.audit(), "duplicates")
 }
 
-func sufferBrokerCrashes(_ *testing.T, node *rig.Node, _ *pair, tr *trial) {
+func sufferBrokerCrashes(t *testing.T, node *rig.Node, _ *pair, tr *trial) {
+	const xDelay = 20 * time.Second
+	delayed := &rig.Feed{First: 1, Keys: 1, Window: 20, Step: 20, Headers: amqp.Table{"qps-delay": 0, "x-delay": xDelay.Milliseconds()}}
+	tr.Add(delayed)
+	rig.Await(t, rig.Patience, "delayed messages", func() bool { return ownerView(t, tr.r).Totals.Delayed >= delayed.Window })
+	tr.Resize(delayed, 0)
 	pause := seededPauses()
 	for range quickOrFull(1, 3) {
 		pause(2 * time.Second)
@@ -64,6 +69,7 @@ func sufferBrokerCrashes(_ *testing.T, node *rig.Node, _ *pair, tr *trial) {
 		})
 	}
 	tr.audit()
+	assert.GreaterOrEqual(t, tr.Arrivals().Where(delayed.Has).Latency(0), xDelay)
 }
 
 func TestFaultStrictBroker(t *testing.T) {

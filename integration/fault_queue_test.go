@@ -23,13 +23,14 @@ func onReplica(t *testing.T, node *rig.Node, r *rig.Rig, queue, function string)
 	require.Equal(t, "ok", strings.TrimSpace(out))
 }
 
-func marks(r *rig.Rig) (names []string) {
-	var exchanges []struct{ Name string }
-	r.API("GET", "exchanges/{vhost}", nil, &exchanges)
-	for _, exchange := range exchanges {
-		names = append(names, exchange.Name)
-	}
-	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "qps_empty_") })
+func awaitNoMarks(t *testing.T, r *rig.Rig) {
+	t.Helper()
+	type exchange struct{ Name string }
+	rig.Await(t, rig.Patience, "the marks to be removed", func() bool {
+		var exchanges []exchange
+		r.API("GET", "exchanges/{vhost}", nil, &exchanges)
+		return !slices.ContainsFunc(exchanges, func(e exchange) bool { return strings.HasPrefix(e.Name, "qps_empty_") })
+	})
 }
 
 // awaitBacklog returns the name of a key's queue, once it holds n messages.
@@ -128,7 +129,7 @@ func sufferBrokenQueues(t *testing.T, node *rig.Node) {
 	sink.Expect(source.Sent - each)
 	assert.NotContains(t, owner.Log(), "connection lost")
 	r.AwaitQueues(keyQueues, 0)
-	rig.Await(t, rig.Patience, "the marks to be removed", func() bool { return len(marks(r)) == 0 })
+	awaitNoMarks(t, r)
 }
 
 // sufferForgottenQueue kills the broker before it has written down its newest quorum queue.
@@ -164,5 +165,5 @@ func TestFaultKillWhileQueuesAreMade(t *testing.T) {
 	}
 	assert.Zero(t, sink.Settle(source.Sent, rig.Patience).Audit(source.Sent).Missing)
 	r.AwaitQueues(keyQueues, 0)
-	rig.Await(t, rig.Patience, "the marks to be removed", func() bool { return len(marks(r)) == 0 })
+	awaitNoMarks(t, r)
 }

@@ -53,12 +53,12 @@ func TestContractXDelaySurvivesACrashAndThenKeepsTheLimit(t *testing.T) {
 	source, sink := r.Source(), r.Sink()
 	source.Persistent = true
 	// They fall due before the crash, while there is no owner, and after it.
-	delays := []time.Duration{500 * time.Millisecond, 2500 * time.Millisecond, 7 * time.Second}
+	delays := []time.Duration{500 * time.Millisecond, 3500 * time.Millisecond, 17 * time.Second}
 	for key, delay := range delays {
 		source.SendMany(key, 30, amqp.Table{"x-delay": delay.Milliseconds(), "qps-rate": "20/s"})
 	}
 	sink.Await(15, rig.Patience)
-	sidecar.Kill()
+	killWhenSettled(t, r, sidecar)
 	r.Start()
 
 	got := sink.Settle(source.Sent, rig.Patience)

@@ -141,7 +141,8 @@ func TestRecipeCeleryRetriesStayThrottled(t *testing.T) {
 		want = append(want, fmt.Sprintf("page %d try %d", i/2, i%2))
 	}
 	assert.Equal(t, want, slices.Sorted(slices.Values(tries)))
-	assert.EqualValues(t, 6, ownerView(t, k.Rig).Totals.Released, "calls and retries that went through the limiter")
+	// Calls and retries all went through the limiter.
+	awaitReleased(t, k.Rig, 6)
 }
 
 func TestRecipeLeavingTheDelayedMessagePlugin(t *testing.T) {
