@@ -65,13 +65,14 @@ func DialNode(ctx context.Context, cfg config.Config, node int, role string) (*C
 }
 
 func open(ctx context.Context, node config.Node, properties amqp.Table) (*Conn, error) {
-	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", node.Address)
+	dialed, err := new(net.Dialer).DialContext(ctx, "tcp", node.Address)
 	if err != nil {
 		return nil, err
 	}
-	stream := tcp
+	tcp, _ := dialed.(*net.TCPConn)
+	stream := direct(tcp)
 	if node.TLS != nil {
-		secure := tls.Client(tcp, node.TLS)
+		secure := tls.Client(stream, node.TLS)
 		if err := secure.HandshakeContext(ctx); err != nil {
 			_ = tcp.Close()
 			return nil, err

@@ -25,12 +25,10 @@ type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
-func newSocket(tcp, stream net.Conn) *socket {
-	if tcp, ok := tcp.(*net.TCPConn); ok {
-		// Or the kernel would go on sending after a close, and a partition that
-		// heals would deliver the releases of an owner that has since been replaced.
-		_ = tcp.SetLinger(0)
-	}
+func newSocket(tcp *net.TCPConn, stream net.Conn) *socket {
+	// Or the kernel would go on sending after a close, and a partition that
+	// heals would deliver the releases of an owner that has since been replaced.
+	_ = tcp.SetLinger(0)
 	s := &socket{tcp: tcp, outbox: newOutbox(stream)}
 	s.guard = newGuard(readerFunc(func(p []byte) (int, error) {
 		s.renewDeadline()
