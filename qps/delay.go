@@ -14,7 +14,8 @@ const (
 )
 
 // rung is a queue in which every message waits equally long, so that only its
-// first can be due.
+// first can be due. One that holds up none due sooner stays until its time is
+// nearly up, so traffic with one delay is parked once.
 type rung struct {
 	task
 	index int
@@ -23,11 +24,24 @@ type rung struct {
 	back []*Message
 	// stride is the size of the next pull.
 	stride int
+	// Messages that entered after sortedSince fall due in their order, the last at lastDue.
+	sortedSince, lastDue Time
 }
 
 func (r *rung) wait() time.Duration { return time.Second << (2 * r.index) }
 
-func (r *rung) leaves(m *Message) Time { return min(m.Entered.Add(r.wait()), m.Joined).Add(-rungLead) }
+func (r *rung) leaves(m *Message) Time {
+	if m.Entered > r.sortedSince {
+		return m.Joined.Add(-rungSpare - rungLead)
+	}
+	return min(m.Entered.Add(r.wait()), m.Joined).Add(-rungLead)
+}
+
+// adopt knows nothing of the order, even of what a host whose clock is ahead has parked.
+func (r *rung) adopt(q *Queue, now Time) {
+	r.attach(q)
+	r.sortedSince = now.Add(time.Minute)
+}
 
 func (r *rung) attach(q *Queue) { r.queue, q.user = q, &r.task }
 
@@ -35,7 +49,10 @@ func (r *rung) attach(q *Queue) { r.queue, q.user = q, &r.task }
 func (s *Scheduler) delay(m *Message) {
 	for i := rungCount - 1; i >= 0; i-- {
 		if r := &s.rungs[i]; r.wait()+rungSpare <= m.Joined.Sub(s.now) {
-			m.Entered = s.now
+			if m.Joined < r.lastDue {
+				r.sortedSince = max(r.sortedSince, s.now)
+			}
+			m.Entered, r.lastDue = s.now, m.Joined
 			r.back = append(r.back, m)
 			s.wake(&r.task)
 			return

@@ -256,6 +256,19 @@ func TestNewerMessagesDoNotResetALIFOBatchsTimeout(t *testing.T) {
 	requireTimes(t, w.times("k"), sec, 2200*ms)
 }
 
+func TestTrafficWithOneDelayIsParkedOnce(t *testing.T) {
+	for _, delay := range []time.Duration{3 * sec, 3 * time.Minute, 240 * time.Hour} {
+		w := newWorld(t, 1, DefaultTuning())
+		for i := range 1000 {
+			w.send(time.Duration(i)*delay/300, 1, 0, amqp.Table{"x-delay": delay.Milliseconds()})
+		}
+		w.run()
+		w.requireNothingLost(false)
+		require.Equal(t, 1000, w.parks, delay)
+		require.True(t, slices.IsSorted(w.ids()), delay)
+	}
+}
+
 func TestAnAdoptedQueueIsNotUndercounted(t *testing.T) {
 	s := New(DefaultTuning(), epoch, epoch)
 	s.Adopt(QueueID{Kind: DelayRung}, 1)

@@ -174,7 +174,7 @@ func (s *Scheduler) Adopt(id QueueID, messages int) *Queue {
 	case Anteroom:
 		s.newAnteroom(q).inherited = true
 	case DelayRung:
-		s.rungs[min(id.Index, rungCount-1)].attach(q)
+		s.rungs[min(id.Index, rungCount-1)].adopt(q, s.now)
 	}
 	s.queueChanged(q)
 	return q

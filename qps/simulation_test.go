@@ -324,10 +324,16 @@ func TestDelaysAreNeverEarlyAndHardlyLate(t *testing.T) {
 			most := rapid.SampledFrom([]time.Duration{3 * time.Second, time.Minute, Year}).Draw(t, "scale")
 			w.send(drawTime(t, "at", time.Minute), 1, 0, amqp.Table{"x-delay": drawTime(t, "delay", most).Milliseconds()})
 		}
+		crashes, lateness := rapid.Bool().Draw(t, "crashes"), 10*time.Millisecond
+		if crashes {
+			w.at(drawTime(t, "crash", 2*time.Minute), w.crash)
+			// What was still in memory begins its delay again.
+			lateness += Settling + 2*time.Second
+		}
 		w.run()
-		w.requireNothingLost(false)
+		w.requireNothingLost(crashes)
 		for id, at := range w.arrivals() {
-			require.Less(t, at.Sub(w.sent[id].sent)-w.sent[id].spec.Delay, 10*time.Millisecond)
+			require.Less(t, at.Sub(w.sent[id].sent)-w.sent[id].spec.Delay, lateness)
 		}
 	})
 }

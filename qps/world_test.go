@@ -78,6 +78,7 @@ type world struct {
 	deliveries []delivery
 	dropped    map[int]DropReason
 	declared   int
+	parks      int
 	mostReady  int
 	mostBytes  int
 	// mostAdopted is the most overflows of one priority that an owner has taken over.
@@ -317,6 +318,7 @@ func (w *world) release(r *Release) {
 
 func (w *world) park(p Park) {
 	m := p.Message
+	w.parks++
 	w.lastParked = max(w.lastParked, w.now.Add(w.upTo(w.latency)))
 	w.schedule(&w.answers, w.lastParked, func() {
 		parked := *letterOf(m)
