@@ -221,6 +221,10 @@ func (j *journal) mark() stateMark { return stateMark{j.messages, j.compacted} }
 func (o *owner) checkState(before stateMark, found int) {
 	if j := o.journal; found < before.messages && j.compacted == before.compacted {
 		o.log.Warn("the stored state was purged, and is being written again", "queue", o.names.State)
-		j.messages, j.replace = j.messages-(before.messages-found), true
+		// Too high a count would have the snapshot removed with what it replaces,
+		// and found may include records that are on their way in or out.
+		if j.messages, j.replace = found, true; j.writing || j.removing {
+			j.messages = 0
+		}
 	}
 }
