@@ -17,19 +17,31 @@ const firstPort, ports = 6000, 4000
 
 var portsTried atomic.Int64
 
-// FreeAddr is a loopback address that nothing listens on, and that it has not given before.
-func FreeAddr(t T) string {
+// listenSomewhere offers listen one address after another, and returns the first that it can use.
+func listenSomewhere(t T, listen func(addr string) error) (addr string) {
 	t.Helper()
-	for {
-		tried := int(portsTried.Add(1))
-		require.Less(t, tried, ports, "no port is free")
+	var err error
+	for range ports {
 		// Test processes that run side by side start far apart.
-		addr := fmt.Sprint("127.0.0.1:", firstPort+(997*os.Getpid()+tried)%ports)
-		if listener, err := net.Listen("tcp", addr); err == nil {
-			require.NoError(t, listener.Close())
-			return addr
+		addr = fmt.Sprint("127.0.0.1:", firstPort+(997*os.Getpid()+int(portsTried.Add(1)))%ports)
+		if err = listen(addr); err == nil {
+			break
 		}
 	}
+	require.NoError(t, err)
+	return addr
+}
+
+// FreeAddr is a loopback address that nothing listens on.
+func FreeAddr(t T) string {
+	t.Helper()
+	return listenSomewhere(t, func(addr string) error {
+		listener, err := net.Listen("tcp", addr)
+		if err != nil {
+			return err
+		}
+		return listener.Close()
+	})
 }
 
 // At returns the URL with another host and port.
@@ -40,8 +52,12 @@ func At(rawURL, addr string) string { return editURL(rawURL, func(u *url.URL) { 
 func Proxy(t T, rawURL string) (*toxiproxy.Proxy, string) {
 	t.Helper()
 	server := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	proxy := toxiproxy.NewProxy(server, UniqueName(), FreeAddr(t), parseURL(rawURL).Host)
-	require.NoError(t, proxy.Start())
+	var proxy *toxiproxy.Proxy
+	// A port that has just been probed may still be open in a child that is being started.
+	listenSomewhere(t, func(addr string) error {
+		proxy = toxiproxy.NewProxy(server, UniqueName(), addr, parseURL(rawURL).Host)
+		return proxy.Start()
+	})
 	t.Cleanup(proxy.Stop)
 	return proxy, At(rawURL, proxy.Listen)
 }
