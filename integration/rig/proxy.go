@@ -13,7 +13,8 @@ import (
 )
 
 // Ports from firstPort lie below the brokers' and the ephemeral ones, so nothing takes one while it is unused.
-const firstPort, ports = 6000, 4000
+// Chromium refuses some lower ones.
+const firstPort, ports = 6700, 3300
 
 var portsTried atomic.Int64
 
