@@ -102,12 +102,6 @@ func Read(headers amqp.Table, set map[string]string, priority uint8, routingKey 
 		return Spec{Key: spec.Key, Route: spec.Route}, r.err
 	}
 	spec.Own.Ruled = ruled
-	for name := range set {
-		for i := range spec.Shared {
-			c := &spec.Shared[i]
-			c.Ruled = c.Ruled || hasPrefixFold(name, sharedPrefix) && strings.EqualFold(name[len(sharedPrefix):], c.Name)
-		}
-	}
 	return spec, nil
 }
 
@@ -145,6 +139,7 @@ type reading struct {
 type namedValue struct {
 	name  string
 	value any
+	ruled bool
 }
 
 func hasPrefixFold(s, prefix string) bool {
@@ -173,7 +168,7 @@ func (r *reading) note(name string, v any, replace bool) {
 		if i < 0 {
 			i, r.shared = len(r.shared), append(r.shared, namedValue{name: name})
 		}
-		slot = &r.shared[i].value
+		slot, r.shared[i].ruled = &r.shared[i].value, replace
 	case strings.HasPrefix(name, "qps-"):
 		r.unknown = append(r.unknown, name)
 		return
@@ -270,6 +265,7 @@ func (r *reading) spec(priority int, routingKey string) Spec {
 		if err != nil {
 			r.fail(s.name, s.value, err, acceptsShared)
 		}
+		claim.Ruled = s.ruled
 		spec.Shared = append(spec.Shared, claim)
 	}
 	slices.SortFunc(spec.Shared, func(a, b Claim) int { return cmp.Compare(a.Name, b.Name) })
