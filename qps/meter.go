@@ -2,7 +2,7 @@ package qps
 
 import "time"
 
-// meter measures a key's rate between two marks, a few seconds or releases apart.
+// meter measures a rate of release between two marks, a few seconds or releases apart.
 type meter struct {
 	count, countAtOld, countAtNew int
 	old, new, last                Time

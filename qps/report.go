@@ -131,7 +131,7 @@ func (s *Scheduler) Report(name string) Report {
 	r.Name = name
 	for _, id := range limitsNamed(name) {
 		if l := s.limits[id]; l != nil && l.parties > 0 {
-			r.paced(l.stated, Pace{})
+			r.claimed(l.stated)
 			r.PerSecond = l.meter.perSecond(s.now)
 		}
 	}
@@ -157,9 +157,7 @@ func (s *Scheduler) Report(name string) Report {
 	if k := s.keys[name]; k != nil {
 		work += s.reportKey(k, &r)
 	}
-	if r.Override.Interval > 0 {
-		r.paced(Claim{}, r.Override)
-	}
+	r.overridden(r.Override)
 	if r.Pace.Interval == 0 {
 		r.Source = ""
 	}
@@ -172,15 +170,16 @@ func (s *Scheduler) Report(name string) Report {
 	return r
 }
 
-// paced notes the pace in force: the claim's, unless there is an override.
-func (r *Report) paced(c Claim, override Pace) {
-	switch {
-	case override.Interval > 0:
+func (r *Report) claimed(c Claim) {
+	r.Pace, r.Source = c.Pace, "header"
+	if c.Ruled {
+		r.Source = "rule"
+	}
+}
+
+func (r *Report) overridden(override Pace) {
+	if override.Interval > 0 {
 		r.Pace, r.Source = override, "override"
-	case c.Ruled:
-		r.Pace, r.Source = c.Pace, "rule"
-	default:
-		r.Pace, r.Source = c.Pace, "header"
 	}
 }
 
@@ -209,7 +208,8 @@ func (s *Scheduler) reportKey(k *key, r *Report) (work float64) {
 	if head == nil {
 		return 0
 	}
-	r.paced(head.Own, s.controls.of(limitID{name: head.Own.Name}).Override)
+	r.claimed(head.Own)
+	r.overridden(s.controls.of(limitID{name: head.Own.Name}).Override)
 	if k.party != nil {
 		r.WaitsOn, r.WaitsOnName, r.Drained = s.waitAt(k.party.waitsAt), k.party.waitsAt.id.name, max(r.Drained, k.party.due)
 	} else if k.waitsOn == WaitsOnDestination {
