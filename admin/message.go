@@ -8,7 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // Describe fills a Message's Properties, Headers, Body and Size. The result
@@ -69,7 +69,7 @@ func fieldText(value any) string {
 		}
 		return "{" + strings.Join(items, ", ") + "}"
 	default:
-		text, _ := qps.Text(v)
+		text, _ := header.Text(v)
 		return text
 	}
 }

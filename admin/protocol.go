@@ -6,7 +6,11 @@
 // comes back unrouted means that there is no owner.
 package admin
 
-import "time"
+import (
+	"time"
+
+	"github.com/rabbit-qps/rabbit-qps/problem"
+)
 
 // Verb names a command. It is the routing key, so that topic permissions can
 // allow some commands and deny others.
@@ -49,6 +53,10 @@ type Reply struct {
 	Status   *Status   `json:"status,omitempty"`
 	Messages []Message `json:"messages,omitempty"`
 	Purged   int       `json:"purged,omitempty"`
+	// Unchanged is true if the command found nothing to change.
+	Unchanged bool `json:"unchanged,omitempty"`
+	// Notes are sentences for the operator: why nothing changed, or what still stops the key.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Status is the owner's view.
@@ -61,6 +69,8 @@ type Status struct {
 	Matched int `json:"matched"`
 	// Namespaces are the vhost's other installations; "" is the default one.
 	Namespaces []string `json:"namespaces"`
+	// Problems are what an operator must mend.
+	Problems []problem.Problem `json:"problems"`
 }
 
 // Owner describes the instance that releases.

@@ -6,7 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 func limitCommand() *cli.Command {
@@ -37,7 +37,7 @@ func limitKey(c *cli.Context) error {
 	}
 	if text := c.String("burst"); text != "" {
 		var err error
-		if request.Burst, err = qps.Number(text); err != nil || request.Burst < 1 {
+		if request.Burst, err = header.Number(text); err != nil || request.Burst < 1 {
 			return usageError("--burst is %s: use a number of tokens, from 1", admin.Text(text).Shown())
 		}
 		outcome += ", burst " + strings.TrimSpace(text)

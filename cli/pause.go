@@ -4,7 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 func pauseCommand() *cli.Command {
@@ -29,8 +29,8 @@ func pause(c *cli.Context) error {
 	}
 	text := c.String("for")
 	// A header's bare number is milliseconds, which nobody who types --for 30 means.
-	_, notBare := qps.Number(text)
-	length, err := qps.Duration(text)
+	_, notBare := header.Number(text)
+	length, err := header.Duration(text)
 	if notBare == nil || err != nil || length == 0 {
 		return usageError("--for is %s: use a duration with its unit, such as 30s, 10m or 2h, above zero and up to a year", admin.Text(text).Shown())
 	}

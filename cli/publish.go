@@ -17,7 +17,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 const (
@@ -124,7 +124,7 @@ func publishingFrom(c *cli.Context) (amqp.Publishing, error) {
 	if c.Bool("transient") {
 		p.DeliveryMode = amqp.Transient
 	}
-	if _, err := qps.Read(headers, nil, p.Priority, to); err != nil && !c.Bool("no-check") {
+	if _, err := header.Read(headers, nil, p.Priority, to); err != nil && !c.Bool("no-check") {
 		return p, usageError("%s", inOptionTerms(err.Error()))
 	}
 	return p, nil

@@ -18,7 +18,7 @@ import (
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/config"
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 	"github.com/rabbit-qps/rabbit-qps/rules"
 )
 
@@ -146,7 +146,7 @@ func explain(message *amqp.Delivery, outcome rules.Outcome, steps []rules.Step) 
 	for name, value := range outcome.Set {
 		e.Set[admin.Text(name)] = admin.Text(value)
 	}
-	spec, err := qps.Read(message.Headers, outcome.Set, message.Priority, message.RoutingKey)
+	spec, err := header.Read(message.Headers, outcome.Set, message.Priority, message.RoutingKey)
 	if err != nil {
 		e.Dead = cmp.Or(e.Dead, admin.Text(err.Error()))
 	}
@@ -154,12 +154,12 @@ func explain(message *amqp.Delivery, outcome rules.Outcome, steps []rules.Step) 
 		return e
 	}
 	if e.Key = admin.Text(spec.Key); e.Key != "" {
-		for _, claim := range append([]qps.Claim{spec.Own}, spec.Shared...) {
+		for _, claim := range append([]header.Claim{spec.Own}, spec.Shared...) {
 			e.Limits = append(e.Limits, explainedLimit{admin.Text(claim.Name), claim.PerSecond(), claim.Burst, claim.Cost})
 		}
 	}
 	if outcome.Routes == nil {
-		outcome.Routes = []qps.Route{spec.Route}
+		outcome.Routes = []header.Route{spec.Route}
 	}
 	for _, route := range outcome.Routes {
 		e.Destinations = append(e.Destinations, explainedRoute{admin.Text(route.Exchange), admin.Text(route.RoutingKey)})

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // timerSlack is what the limit's guarantee allows for a late timer.
@@ -58,7 +58,7 @@ func listed(queues []string) string {
 
 // delay is the message's x-delay.
 func (m *message) delay() time.Duration {
-	delay, _ := qps.Duration(m.headers["x-delay"])
+	delay, _ := header.Duration(m.headers["x-delay"])
 	return delay
 }
 
@@ -89,7 +89,7 @@ func checkPaces(t *take) []verdict {
 		letters := slices.DeleteFunc(slices.Clone(t.judged()), func(l *letter) bool { return l.key != key })
 		first := letters[0]
 		limits = append(limits, key+" "+first.rate())
-		interval, _ := qps.ParseRate(first.rate())
+		interval, _ := header.ParseRate(first.rate())
 		slices.SortFunc(letters, func(a, b *letter) int { return cmp.Compare(t.released(a), t.released(b)) })
 		for i, l := range letters {
 			if soonest := first.sent + first.delay() + time.Duration(float64(i)*interval) - timerSlack; t.released(l) < soonest {

@@ -8,7 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 func TestChecksNoticeEachKindOfWrongOutcome(t *testing.T) {
@@ -55,7 +55,7 @@ func TestEveryThrottledMessageIsValidAndHasSomewhereToGo(t *testing.T) {
 				if !a.usesSidecar() {
 					continue
 				}
-				_, err := qps.Read(m.headers, map[string]string{"qps-key": m.key}, m.priority, m.queue)
+				_, err := header.Read(m.headers, map[string]string{"qps-key": m.key}, m.priority, m.queue)
 				assert.NoError(t, err, "%s: %s", d.Name, m.text)
 				assert.NotEmpty(t, m.reaches, "%s: %s", d.Name, m.text)
 				for _, name := range m.reaches {

@@ -47,7 +47,7 @@ func (s *Scheduler) ownNeeds(k *key) []need {
 	if steering.resumes() != 0 && steering.Override.Interval == 0 && claim.Interval == 0 {
 		// A held key resumes at the pace of its shared limits, whose bursts are others' too.
 		for _, c := range b.shared {
-			if c.price() > claim.price() {
+			if c.Price() > claim.Price() {
 				claim = c
 			}
 		}

@@ -119,7 +119,7 @@ func (s *Scheduler) Override(name string, pace Pace) {
 		l := s.limit(id)
 		claim := s.need(l, l.stated).Claim
 		claim.Cost = max(claim.Cost, 1)
-		l.reset(s.now, min(l.fullAt, s.now.Add(claim.headroom()+claim.price())))
+		l.reset(s.now, min(l.fullAt, s.now.Add(claim.Headroom()+claim.Price())))
 		l.recorded = 0
 		s.letGo(l)
 	}

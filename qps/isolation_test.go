@@ -7,6 +7,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 func TestLargeLoadsOfOtherKeysDoNotSlowABacklog(t *testing.T) {
@@ -56,7 +58,7 @@ func TestKeysThatWaitElsewhereDoNotStopAnOverflow(t *testing.T) {
 func TestASilentDestinationStallsOnlyItsOwnKeys(t *testing.T) {
 	s := New(DefaultTuning(), epoch, epoch)
 	for i, queue := range []string{"silent", "silent", "work", "work"} {
-		spec, err := Read(amqp.Table{"qps-key": i, "qps-limit-api": "10/s"}, nil, 0, queue)
+		spec, err := header.Read(amqp.Table{"qps-key": i, "qps-limit-api": "10/s"}, nil, 0, queue)
 		require.NoError(t, err)
 		s.Arrive(&Message{Spec: spec, Parcel: &letter{}, Joined: epoch})
 	}

@@ -97,11 +97,11 @@ func (s *Scheduler) need(l *limit, c Claim) need {
 	return need{l, c, steering.resumes()}
 }
 
-func (n need) affordable() Time { return n.limit.fullAt.Add(-n.headroom()) }
+func (n need) affordable() Time { return n.limit.fullAt.Add(-n.Headroom()) }
 
 func (n need) stalled() bool {
 	waiting := n.limit.unconfirmed - n.limit.silent
-	return waiting > 0 && waiting+n.price() > max(maxUnconfirmed, n.headroom()+n.price())
+	return waiting > 0 && waiting+n.Price() > max(maxUnconfirmed, n.Headroom()+n.Price())
 }
 
 func (n need) readyAt(now Time) Time {
@@ -116,9 +116,9 @@ func (n need) readyAt(now Time) Time {
 func (s *Scheduler) spend(n need, at Time) {
 	if n.resumes != 0 {
 		// A hold empties the bucket, so that messages resume at their pace.
-		n.limit.owe(at, n.resumes.Add(n.headroom()))
+		n.limit.owe(at, n.resumes.Add(n.Headroom()))
 	}
-	n.limit.spend(at, n.price())
+	n.limit.spend(at, n.Price())
 }
 
 // record stores a debt that outlasts a change of owner, and reports whether

@@ -158,11 +158,11 @@ func (s *Scheduler) gap(k *key) (gap time.Duration) {
 		needs, keys = s.partyNeeds(k.party, k), len(k.party.keys)
 	}
 	for _, n := range needs {
-		price := float64(n.price())
+		price := float64(n.Price())
 		if n.limit != k.own {
 			price *= float64(keys)
 		}
-		if spare := s.now.Sub(max(n.affordable(), s.now.Add(-n.headroom()))); spare > 0 {
+		if spare := s.now.Sub(max(n.affordable(), s.now.Add(-n.Headroom()))); spare > 0 {
 			price /= 1 + float64(spare)/float64(loadSpan)
 		}
 		gap = max(gap, time.Duration(min(price, longestDebt)))

@@ -261,7 +261,7 @@ func (o *overflow) step(s *Scheduler) Time {
 		// Keys that were let out now would wait long enough to need a queue each.
 		return min(resumes.Add(-admitSpan), s.now.Add(time.Hour))
 	}
-	most := int(min(admitSpan/max(s.need(o.limit, o.limit.stated).price(), 1), maxAdmitted)) + 1
+	most := int(min(admitSpan/max(s.need(o.limit, o.limit.stated).Price(), 1), maxAdmitted)) + 1
 	if o.limit.stated.Name == "" {
 		// The limit's pace is not known until a message is read.
 		most = 1

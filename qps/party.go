@@ -3,6 +3,8 @@ package qps
 import (
 	"math/bits"
 	"time"
+
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // maxCalled is how many of a party's first keys get their messages loaded.
@@ -72,7 +74,7 @@ func (p *party) claim(k *key, i int) Claim {
 }
 
 func (s *Scheduler) partyOf(k *key) *party {
-	var room [1 + MaxSharedLimits]limitID
+	var room [1 + header.MaxSharedLimits]limitID
 	ids, locked := room[:0], k.bid.ownInCommon(k)
 	if locked {
 		ids = append(ids, limitID{name: k.bid.own.Name})
@@ -105,7 +107,7 @@ func (s *Scheduler) joinParty(k *key) {
 	var price time.Duration
 	for i := range p.seats {
 		n := s.need(p.seats[i].limit, p.claim(k, i))
-		price = max(price, n.price())
+		price = max(price, n.Price())
 		if n.limit.id.shared {
 			// Of several limits, the one that a key takes most of counts.
 			share = max(share, n.Cost*n.limit.stated.Interval)
@@ -263,7 +265,7 @@ func (s *Scheduler) contend(p *party, needs []need) Time {
 		}
 	}
 	for i := range p.seats {
-		near := max(s.now, needs[i].affordable()).Add(max(2*admitSpan, 4*needs[i].price()))
+		near := max(s.now, needs[i].affordable()).Add(max(2*admitSpan, 4*needs[i].Price()))
 		s.setAway(&p.seats[i], &p.seats[i] != stop && p.due > near)
 	}
 	if stop == nil {
@@ -287,7 +289,7 @@ func (s *Scheduler) callAhead(p *party, at Time) Time {
 		return at.Add(-loadAhead)
 	}
 	// The top of the heap is not quite the next keys in order, but near enough.
-	soon := 1 + int(loadAhead/max(p.waitsAt.stated.price(), 1))
+	soon := 1 + int(loadAhead/max(p.waitsAt.stated.Price(), 1))
 	for _, e := range p.keys[:min(len(p.keys), soon, maxCalled)] {
 		if l := e.value.firstLine(); l != nil && len(l.queues) > 0 {
 			s.call(e.value)

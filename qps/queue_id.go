@@ -37,8 +37,3 @@ type QueueID struct {
 // ofLine is true for a queue that is part of a line. Messages from the others
 // have yet to join theirs, like those from ingress.
 func (id QueueID) ofLine() bool { return id.Kind == LineQueue || id.Kind == StackQueue }
-
-// Route is one destination: a queue, if Exchange is empty.
-type Route struct {
-	Exchange, RoutingKey string
-}

@@ -53,7 +53,7 @@ func (s *Scheduler) release(k *key, batch []*Message, needs []need) *Release {
 		due = max(due, n.affordable(), n.resumes)
 	}
 	for _, n := range needs {
-		price := n.price()
+		price := n.Price()
 		if r.paid {
 			// No new token, but the wait after a message counts from when it goes.
 			n.limit.owe(s.now, s.now.Add(price))

@@ -144,7 +144,7 @@ func (s *Scheduler) Report(name string) Report {
 			return
 		}
 		r.WaitsOn, r.WaitsOnName, r.Drained = s.waitAt(l), l.id.name, max(r.Drained, l.fullAt, s.controls.of(l.id).resumes())
-		work += float64(o.queue.stored) * float64(s.need(l, l.stated).price())
+		work += float64(o.queue.stored) * float64(s.need(l, l.stated).Price())
 	}
 	for _, o := range s.overflowsOf(name) {
 		addOverflow(o, o.queue.stored)

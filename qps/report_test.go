@@ -6,12 +6,14 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 func TestAReportSaysWhereAPaceComesFrom(t *testing.T) {
 	s := New(DefaultTuning(), epoch, epoch)
 	set := map[string]string{"qps-rate": "1/h", "qps-delay-lock-key": "lock", "qps-limit-Ruled": "1/h"}
-	spec, err := Read(amqp.Table{"qps-key": "k", "qps-limit-stated": "1/h"}, set, 0, "work")
+	spec, err := header.Read(amqp.Table{"qps-key": "k", "qps-limit-stated": "1/h"}, set, 0, "work")
 	require.NoError(t, err)
 	for range 2 {
 		s.Arrive(&Message{Spec: spec, Parcel: &letter{}, Joined: epoch})
@@ -20,7 +22,7 @@ func TestAReportSaysWhereAPaceComesFrom(t *testing.T) {
 	for name, source := range map[string]string{"k": "rule", "lock": "rule", "ruled": "rule", "stated": "header"} {
 		require.Equal(t, source, s.Report(name).Source, name)
 	}
-	override := Pace{float64(time.Minute), 1}
+	override := Pace{Interval: float64(time.Minute), Burst: 1}
 	s.Override("lock", override)
 	for _, name := range []string{"k", "lock"} {
 		require.Equal(t, "override", s.Report(name).Source, name)

@@ -8,6 +8,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 const (
@@ -115,7 +117,7 @@ func TestAHoldEndsAtThePaceNotInABurst(t *testing.T) {
 func TestAnOverrideAppliesToWhatWaits(t *testing.T) {
 	w := exactWorld(t)
 	w.send(0, 5, 0, amqp.Table{"qps-key": "k", "qps-rate": "1/h"})
-	w.at(time.Minute, func() { w.s.Override("k", Pace{float64(sec), 1}) })
+	w.at(time.Minute, func() { w.s.Override("k", Pace{Interval: float64(sec), Burst: 1}) })
 	w.at(62500*ms, func() { w.s.Override("k", Pace{}) })
 	w.run()
 	requireTimes(t, w.times("k"), 0, 61*sec, 62*sec, 63*sec, 63*sec+time.Hour)
@@ -273,7 +275,7 @@ func TestAnAdoptedQueueIsNotUndercounted(t *testing.T) {
 	s := New(DefaultTuning(), epoch, epoch)
 	s.Adopt(QueueID{Kind: DelayRung}, 1)
 	q := s.Advance().Pulls[0].From
-	spec, err := Read(amqp.Table{"x-delay": 2000}, nil, 0, "work")
+	spec, err := header.Read(amqp.Table{"x-delay": 2000}, nil, 0, "work")
 	require.NoError(t, err)
 	s.Arrive(&Message{Spec: spec, Parcel: &letter{}, Joined: epoch.Add(2 * sec)})
 	require.Len(t, s.Advance().Parks, 1)

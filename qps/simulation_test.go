@@ -12,6 +12,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 func TestMain(m *testing.M) {
@@ -159,7 +161,7 @@ func TestSteeringAndRefusalsLoseNothing(t *testing.T) {
 				w.at(at, func() { w.s.Pause(name, Never) })
 				w.at(at+length, func() { w.s.Resume(name) })
 			case 2:
-				w.at(at, func() { w.s.Override(name, Pace{float64(time.Second), 2}) })
+				w.at(at, func() { w.s.Override(name, Pace{Interval: float64(time.Second), Burst: 2}) })
 				w.at(at+length, func() { w.s.Override(name, Pace{}) })
 			default:
 				w.at(at, func() { w.s.Peek(name, 15); w.s.Report(name); w.s.Backlogs(); w.s.Totals() })
@@ -321,7 +323,7 @@ func TestDelaysAreNeverEarlyAndHardlyLate(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := drawWorld(t)
 		for range rapid.IntRange(1, 30).Draw(t, "messages") {
-			most := rapid.SampledFrom([]time.Duration{3 * time.Second, time.Minute, Year}).Draw(t, "scale")
+			most := rapid.SampledFrom([]time.Duration{3 * time.Second, time.Minute, header.Year}).Draw(t, "scale")
 			w.send(drawTime(t, "at", time.Minute), 1, 0, amqp.Table{"x-delay": drawTime(t, "delay", most).Milliseconds()})
 		}
 		crashes, lateness := rapid.Bool().Draw(t, "crashes"), 10*time.Millisecond

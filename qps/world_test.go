@@ -9,6 +9,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
+
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 const epoch = Time(1_800_000_000 * time.Second)
@@ -114,7 +116,7 @@ func (w *world) soon(f func()) { w.schedule(&w.answers, w.now.Add(w.upTo(w.laten
 
 // send publishes count messages at a time, and returns the last.
 func (w *world) send(at time.Duration, count int, priority uint8, headers amqp.Table) (last *letter) {
-	spec, err := Read(headers, nil, priority, "work")
+	spec, err := header.Read(headers, nil, priority, "work")
 	require.NoError(w.t, err)
 	for range count {
 		l := &letter{spec: spec, bytes: 1000, home: &w.ingress}

@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/rabbit-qps/rabbit-qps/config"
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // filters are the bounds checked before any rule.
@@ -62,7 +62,7 @@ func (f filters) refusal(d *amqp.Delivery) string {
 	case f.maxHeaderSize == unbounded && f.maxHeaderDepth == unbounded:
 		return ""
 	}
-	switch size := qps.MeasureTable(d.Headers); {
+	switch size := header.MeasureTable(d.Headers); {
 	case size.Bytes > f.maxHeaderSize:
 		return fmt.Sprintf("filter max_header_size: the headers have %d bytes; accepted: at most %d", size.Bytes, f.maxHeaderSize)
 	case size.Depth > f.maxHeaderDepth:

@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 	"github.com/rabbit-qps/rabbit-qps/rules/condition"
 )
 
@@ -149,7 +149,7 @@ func (p *parser) action(node *yaml.Node, field string, i int) *action {
 
 func (p *parser) reason(node *yaml.Node, fields map[string]*yaml.Node) string {
 	reason := p.text(node, "reject")
-	if _, isFlag := qps.FlagWord(reason); isFlag || len(reason) > maxReason {
+	if _, isFlag := header.FlagWord(reason); isFlag || len(reason) > maxReason {
 		p.fail(node, "reject takes a reason of up to %d bytes, such as reject: not allowed", maxReason)
 	}
 	for _, other := range actionFields {
@@ -165,7 +165,7 @@ func (p *parser) flag(node *yaml.Node, field string) bool {
 		return false
 	}
 	text := p.text(node, field)
-	set, ok := qps.FlagWord(text)
+	set, ok := header.FlagWord(text)
 	if !ok {
 		p.fail(node, "%s is %q; accepted: true or false", field, text)
 	}

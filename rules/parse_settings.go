@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 	"github.com/rabbit-qps/rabbit-qps/rules/condition"
 )
 
@@ -55,8 +55,8 @@ func (p *parser) settings(act *action, fields map[string]*yaml.Node) {
 		}
 	}
 	limits := p.mapping(fields["limits"], "limits")
-	if len(limits) > qps.MaxSharedLimits {
-		p.fail(fields["limits"], "there are %d limits; a message may have %d", len(limits), qps.MaxSharedLimits)
+	if len(limits) > header.MaxSharedLimits {
+		p.fail(fields["limits"], "there are %d limits; a message may have %d", len(limits), header.MaxSharedLimits)
 	}
 	seen := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(limits)) {
@@ -91,11 +91,11 @@ func (p *parser) sharedLimit(act *action, node *yaml.Node, header string) {
 }
 
 // fixedSetting checks a value as it will be checked on a message.
-func (p *parser) fixedSetting(act *action, node *yaml.Node, header, text string) {
-	act.fixed[header] = text
+func (p *parser) fixedSetting(act *action, node *yaml.Node, name, text string) {
+	act.fixed[name] = text
 	trial := maps.Clone(act.fixed)
 	trial["qps-key"] = cmp.Or(trial["qps-key"], "any")
-	if _, err := qps.Read(nil, trial, 0, ""); err != nil {
+	if _, err := header.Read(nil, trial, 0, ""); err != nil {
 		p.fail(node, "%v", err)
 	}
 }

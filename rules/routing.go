@@ -8,7 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 	"github.com/rabbit-qps/rabbit-qps/rules/condition"
 )
 
@@ -52,24 +52,24 @@ func (p pattern) matches(name string) bool {
 	return name == p.text
 }
 
-func (t *target) route(name, routingKey string) qps.Route {
+func (t *target) route(name, routingKey string) header.Route {
 	switch {
 	case !t.exchange:
-		return qps.Route{RoutingKey: name}
+		return header.Route{RoutingKey: name}
 	case t.routingKey != nil:
 		routingKey = *t.routingKey
 	}
-	return qps.Route{Exchange: name, RoutingKey: routingKey}
+	return header.Route{Exchange: name, RoutingKey: routingKey}
 }
 
-func (t *target) covers(r qps.Route) bool {
+func (t *target) covers(r header.Route) bool {
 	if !t.exchange {
 		return r.Exchange == "" && t.name.matches(r.RoutingKey)
 	}
 	return r.Exchange != "" && t.name.matches(r.Exchange) && (t.routingKey == nil || *t.routingKey == r.RoutingKey)
 }
 
-func (r *routing) removes(route qps.Route) bool {
+func (r *routing) removes(route header.Route) bool {
 	return slices.ContainsFunc(r.remove, func(t *target) bool { return t.covers(route) })
 }
 
@@ -77,20 +77,20 @@ func (r *routing) removes(route qps.Route) bool {
 type itinerary struct {
 	delivery  *amqp.Delivery
 	directory *Directory
-	own       qps.Route
+	own       header.Route
 	// routes is nil until an action touches it.
-	routes []qps.Route
+	routes []header.Route
 }
 
 func (it *itinerary) apply(r *routing) (refusal string) {
 	if it.routes == nil {
-		it.own, it.routes = condition.OwnRoute(it.delivery), make([]qps.Route, 0, 4)
+		it.own, it.routes = condition.OwnRoute(it.delivery), make([]header.Route, 0, 4)
 		// With no routing key and no exchange, a publisher has named nothing.
-		if it.own != (qps.Route{}) {
+		if it.own != (header.Route{}) {
 			it.routes = append(it.routes, it.own)
 		}
 	}
-	it.routes = slices.DeleteFunc(it.routes, func(route qps.Route) bool {
+	it.routes = slices.DeleteFunc(it.routes, func(route header.Route) bool {
 		return r.clear || r.removeOwn && route == it.own || r.removes(route)
 	})
 	for _, t := range r.add {
@@ -111,7 +111,7 @@ func (it *itinerary) apply(r *routing) (refusal string) {
 			if t.own {
 				route = it.own
 			}
-			if route == (qps.Route{}) || slices.Contains(it.routes, route) || r.removes(route) {
+			if route == (header.Route{}) || slices.Contains(it.routes, route) || r.removes(route) {
 				continue
 			}
 			if len(it.routes) == MaxRoutes {
@@ -123,7 +123,7 @@ func (it *itinerary) apply(r *routing) (refusal string) {
 	return ""
 }
 
-func (it *itinerary) result() (routes []qps.Route, refusal string) {
+func (it *itinerary) result() (routes []header.Route, refusal string) {
 	switch {
 	case it.routes == nil, len(it.routes) == 1 && it.routes[0] == it.own:
 		return nil, ""
@@ -142,7 +142,7 @@ func (t *target) namedIn(headers amqp.Table) (names []string, refusal string) {
 		items = []any{raw}
 	}
 	for _, item := range items {
-		text, ok := qps.Text(item)
+		text, ok := header.Text(item)
 		if !ok && item != nil {
 			return nil, fmt.Sprintf("header %q is unreadable; accepted: an array of names, or names with commas between them", t.header)
 		}

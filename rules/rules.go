@@ -11,7 +11,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 	"github.com/rabbit-qps/rabbit-qps/rules/condition"
 )
 
@@ -51,7 +51,7 @@ type Outcome struct {
 	Set map[string]string
 	// Routes is nil if the message keeps its own destination and gains none.
 	// Otherwise it is every destination, without repeats: MaxRoutes at most.
-	Routes []qps.Route
+	Routes []header.Route
 }
 
 // Step is one rule's part in an outcome.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 var fridayNight = time.Date(2030, 1, 4, 23, 30, 0, 0, time.UTC)
@@ -37,9 +37,9 @@ func toWork(headers amqp.Table) *amqp.Delivery {
 	return &amqp.Delivery{RoutingKey: "work", Headers: headers}
 }
 
-func queues(names ...string) (routes []qps.Route) {
+func queues(names ...string) (routes []header.Route) {
 	for _, name := range names {
-		routes = append(routes, qps.Route{RoutingKey: name})
+		routes = append(routes, header.Route{RoutingKey: name})
 	}
 	return routes
 }
@@ -97,11 +97,11 @@ func TestRouting(t *testing.T) {
 		[]string{"a.2", "a.1", "ab1", "work", "qps_dead", "qps.blue_ingress", "amq.gen-1"},
 		[]string{"", "amq.topic", "qps_exchange", "events"})
 	const from = `add: {queues_from: also, allow: ["*"], deny: ["/a\\.[2-9]/"]}`
-	events := []qps.Route{{Exchange: "events", RoutingKey: "work"}}
+	events := []header.Route{{Exchange: "events", RoutingKey: "work"}}
 	for _, c := range []struct {
 		actions []string
 		headers amqp.Table
-		want    []qps.Route
+		want    []header.Route
 		reject  string
 	}{
 		{actions: []string{"add: [x, 007, x, {queue: work}]"}, want: queues("work", "x", "007")},
@@ -116,7 +116,7 @@ func TestRouting(t *testing.T) {
 		{actions: []string{`to: "*", remove: a.2`}, want: queues("a.1", "ab1", "work")},
 		{actions: []string{`to: {exchange: "*"}`}, want: events},
 		{actions: []string{`add: {exchange: events}, remove: "*"`}, want: events},
-		{actions: []string{`to: {exchange: e, routing_key: ""}`}, want: []qps.Route{{Exchange: "e"}}},
+		{actions: []string{`to: {exchange: e, routing_key: ""}`}, want: []header.Route{{Exchange: "e"}}},
 		{actions: []string{`add: x, remove: {exchange: "ev*"}`}, headers: amqp.Table{"QPS-Exchange": []byte("events")}, want: queues("x")},
 		{actions: []string{`remove: [work, {exchange: events, routing_key: other}]`}, headers: amqp.Table{"qps-exchange": "events"}},
 		{actions: []string{"remove: work"}, reject: "no destination"},

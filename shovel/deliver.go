@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbit-qps/rabbit-qps/batching"
 	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // maxLanes is how many lanes the named exchanges are spread over.
@@ -39,11 +40,11 @@ func (o *owner) deliver(r *qps.Release) {
 		return
 	}
 	var hops []hop
-	var parts []batching.Part[qps.Route]
+	var parts []batching.Part[header.Route]
 	for _, m := range r.Messages {
 		p := parcelOf(m)
 		for nth, to := range p.destinations() {
-			hops, parts = append(hops, hop{p, nth}), append(parts, batching.Part[qps.Route]{To: to, Body: p.content.Body})
+			hops, parts = append(hops, hop{p, nth}), append(parts, batching.Part[header.Route]{To: to, Body: p.content.Body})
 		}
 	}
 	for _, combined := range batching.Combine(parts, o.cfg.MaxMessageSize) {
@@ -61,7 +62,7 @@ func (o *owner) deliver(r *qps.Release) {
 }
 
 // launch publishes content, which stands for the given parcels.
-func (o *owner) launch(f *flight, to qps.Route, content amqp.Publishing, parcels ...*parcel) {
+func (o *owner) launch(f *flight, to header.Route, content amqp.Publishing, parcels ...*parcel) {
 	f.unanswered++
 	out := &publish{to: to, content: content, then: func(out *publish) {
 		o.answered(out, parcels)
@@ -88,9 +89,9 @@ func (o *owner) answered(out *publish, parcels []*parcel) {
 			o.refused.Add(1)
 			p.refused = append(p.refused, out.to)
 		case returned:
-			o.deadLetter(p, noSuchDestination(out.to), []qps.Route{out.to})
+			o.deadLetter(p, noSuchDestination(out.to), []header.Route{out.to})
 		default:
-			o.deadLetter(p, fmt.Sprintf("the broker would not take it for %s: %s", describe(out.to), out.reason), []qps.Route{out.to})
+			o.deadLetter(p, fmt.Sprintf("the broker would not take it for %s: %s", describe(out.to), out.reason), []header.Route{out.to})
 		}
 	}
 }
@@ -112,7 +113,7 @@ func (o *owner) land(r *qps.Release) {
 			if !slices.Contains(p.refused, routes[0]) {
 				p.content.Headers = withoutCC(p.content.Headers)
 			}
-			p.routes = slices.DeleteFunc(slices.Clone(routes), func(to qps.Route) bool { return !slices.Contains(p.refused, to) })
+			p.routes = slices.DeleteFunc(slices.Clone(routes), func(to header.Route) bool { return !slices.Contains(p.refused, to) })
 		}
 		p.refused, p.failed, again = nil, 0, append(again, m)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // Headers of our own. None is believed when a publisher sends it.
@@ -26,7 +27,7 @@ const envelopeFormat = int8(1)
 // envelope is what travels with a message in our own queues. It also hides what
 // the broker would act on there: CC, expiration and priority.
 type envelope struct {
-	to qps.Route
+	to header.Route
 	// at is when it joined its line, or died.
 	at, expires, entered qps.Time
 	// step is how far the wall clock had been stepped from the steady one of the
@@ -35,7 +36,7 @@ type envelope struct {
 	origin qps.Time
 	serial int64
 	set    map[string]string
-	routes []qps.Route
+	routes []header.Route
 	// key is for people who look at dead letters.
 	key string
 	// unruled dead letters meet the rules again when they are replayed.
@@ -111,7 +112,7 @@ func unseal(d *amqp.Delivery) (envelope, error) {
 		return envelope{}, fmt.Errorf("it was in a queue of rabbit-qps's own without a %s header of format %d", envelopeHeader, envelopeFormat)
 	}
 	e := envelope{
-		to: qps.Route{Exchange: field[string](t, "exchange"), RoutingKey: field[string](t, "to")},
+		to: header.Route{Exchange: field[string](t, "exchange"), RoutingKey: field[string](t, "to")},
 		at: qps.Time(field[int64](t, "at")), expires: qps.Time(field[int64](t, "expires")), entered: qps.Time(field[int64](t, "entered")),
 		step: time.Duration(field[int64](t, "step")), origin: qps.Time(field[int64](t, "origin")),
 		serial: field[int64](t, "n"), key: field[string](t, "key"), unruled: field[bool](t, "unruled"),
@@ -125,7 +126,7 @@ func unseal(d *amqp.Delivery) (envelope, error) {
 	for routes := field[[]any](t, "routes"); len(routes) >= 2; routes = routes[2:] {
 		exchange, _ := routes[0].(string)
 		routingKey, _ := routes[1].(string)
-		e.routes = append(e.routes, qps.Route{Exchange: exchange, RoutingKey: routingKey})
+		e.routes = append(e.routes, header.Route{Exchange: exchange, RoutingKey: routingKey})
 	}
 	delete(d.Headers, envelopeHeader)
 	if cc, ok := t["cc"].([]any); ok {

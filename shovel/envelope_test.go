@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // format1 is a message as releases have parked it. It must open in every later one.
@@ -24,8 +25,8 @@ func TestFormat1OpensAndIsWhatIsWritten(t *testing.T) {
 	e, err := unseal(d)
 	require.NoError(t, err)
 	require.Equal(t, envelope{
-		to: qps.Route{Exchange: "x", RoutingKey: "work"}, at: 10, expires: 20, entered: 30, step: 5, origin: 1, serial: 40, key: "k", unruled: true,
-		set: map[string]string{"qps-rate": "1/s"}, routes: []qps.Route{{RoutingKey: "a"}, {Exchange: "y", RoutingKey: "b"}},
+		to: header.Route{Exchange: "x", RoutingKey: "work"}, at: 10, expires: 20, entered: 30, step: 5, origin: 1, serial: 40, key: "k", unruled: true,
+		set: map[string]string{"qps-rate": "1/s"}, routes: []header.Route{{RoutingKey: "a"}, {Exchange: "y", RoutingKey: "b"}},
 	}, e)
 	require.Equal(t, []qps.Time{10, 15}, []qps.Time{e.timeOn(clock{origin: 1}, e.at), e.timeOn(clock{origin: 2}, e.at)})
 	require.Equal(t, &amqp.Delivery{Headers: amqp.Table{"qps-key": "k", "CC": []any{"audit"}}, RoutingKey: "work", Expiration: "5000", Priority: 200}, d)
@@ -42,7 +43,7 @@ func TestShrinkCutsOnlyWhatItMust(t *testing.T) {
 	headers["large"], headers["nested"] = make([]byte, 5000), amqp.Table{"inner": make([]byte, 9000)}
 	require.Empty(t, shrink(headers, 20_000))
 	require.Contains(t, shrink(headers, 4000), "2 of its headers")
-	require.Equal(t, 4000, qps.MeasureTable(headers).Bytes)
+	require.Equal(t, 4000, header.MeasureTable(headers).Bytes)
 	delete(headers, "large")
 	require.Equal(t, format1(), headers)
 }
@@ -50,5 +51,5 @@ func TestShrinkCutsOnlyWhatItMust(t *testing.T) {
 func TestHeadersAreMeasuredAsTheyAreEncoded(t *testing.T) {
 	// A name has a byte of length, a value a byte of type, and text, arrays and tables four of length.
 	headers := amqp.Table{"a": []any{nil, true, int16(1), 1, amqp.Decimal{}, 1.5, amqp.Table{"b": "xy"}}}
-	require.Equal(t, qps.Size{Bytes: 2 + 5 + 1 + 2 + 3 + 5 + 6 + 9 + 5 + 2 + 7, Fields: 9, Depth: 3}, qps.MeasureTable(headers))
+	require.Equal(t, header.Size{Bytes: 2 + 5 + 1 + 2 + 3 + 5 + 6 + 9 + 5 + 2 + 7, Fields: 9, Depth: 3}, header.MeasureTable(headers))
 }

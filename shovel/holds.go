@@ -8,7 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 const holdPrefetch = 256
@@ -41,7 +41,7 @@ func (o *owner) startHolds() error {
 		for d := range deliveries {
 			name, length, err := readHold(d.Headers)
 			p, _ := o.reader.wrap(&d)
-			p.receipts, p.Key, p.Route = r, name, qps.Route{Exchange: d.Exchange, RoutingKey: d.RoutingKey}
+			p.receipts, p.Key, p.Route = r, name, header.Route{Exchange: d.Exchange, RoutingKey: d.RoutingKey}
 			o.post(func() {
 				if owed--; owed == 0 {
 					o.opens = opens
@@ -61,16 +61,16 @@ func (o *owner) startHolds() error {
 }
 
 func readHold(headers amqp.Table) (name string, length time.Duration, err error) {
-	key, hasKey := qps.Header(headers, "qps-key")
-	hold, hasHold := qps.Header(headers, "qps-hold")
+	key, hasKey := header.Find(headers, "qps-key")
+	hold, hasHold := header.Find(headers, "qps-hold")
 	if !hasKey || !hasHold {
 		return "", 0, errors.New("it needs the headers qps-key and qps-hold")
 	}
-	if name, err = qps.ReadKey(key); err != nil {
-		return "", 0, fmt.Errorf("qps-key: %w; accepted: 1 to %d bytes", err, qps.MaxKeyBytes)
+	if name, err = header.ReadKey(key); err != nil {
+		return "", 0, fmt.Errorf("qps-key: %w; accepted: 1 to %d bytes", err, header.MaxKeyBytes)
 	}
-	if length, err = qps.Duration(hold); err != nil {
-		text, _ := qps.Text(hold)
+	if length, err = header.Duration(hold); err != nil {
+		text, _ := header.Text(hold)
 		return name, 0, fmt.Errorf("qps-hold is %.64q: %w; accepted: milliseconds up to a year, or a duration such as 30s", text, err)
 	}
 	return name, length, nil

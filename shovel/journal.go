@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 	"github.com/rabbit-qps/rabbit-qps/shovel/state"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
@@ -127,7 +128,7 @@ func (o *owner) writeState() {
 	for _, body := range bodies {
 		j.bytes += len(body)
 		content := amqp.Publishing{Type: stateType, DeliveryMode: amqp.Persistent, Body: body}
-		j.lane.send(&publish{to: qps.Route{RoutingKey: o.names.State}, content: content, then: func(out *publish) {
+		j.lane.send(&publish{to: header.Route{RoutingKey: o.names.State}, content: content, then: func(out *publish) {
 			if out.outcome != confirmed {
 				o.sendAgain(j.lane, out)
 				return

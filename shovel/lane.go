@@ -9,7 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
@@ -28,7 +28,7 @@ const (
 
 // publish is one message on its way.
 type publish struct {
-	to      qps.Route
+	to      header.Route
 	content amqp.Publishing
 	// then runs in the loop, once outcome is set.
 	then    func(*publish)
@@ -150,7 +150,7 @@ func (l *lane) readReturns() {
 func (l *lane) markReturned(r amqp.Return) {
 	var match *publish
 	for _, p := range l.sent {
-		if p.outcome == returned || p.to != (qps.Route{Exchange: r.Exchange, RoutingKey: r.RoutingKey}) || !bytes.Equal(p.content.Body, r.Body) {
+		if p.outcome == returned || p.to != (header.Route{Exchange: r.Exchange, RoutingKey: r.RoutingKey}) || !bytes.Equal(p.content.Body, r.Body) {
 			continue
 		}
 		if match == nil {

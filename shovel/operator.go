@@ -12,6 +12,7 @@ import (
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 const (
@@ -107,8 +108,8 @@ func (o *owner) command(d *amqp.Delivery) {
 		stored(admin.Reply{})
 	case admin.VerbLimit:
 		// The request is checked, so only an empty rate fails, and that clears.
-		interval, _ := qps.ParseRate(request.Rate)
-		o.scheduler.Override(name, qps.Pace{Interval: interval, Burst: max(request.Burst, 1)})
+		interval, _ := header.ParseRate(request.Rate)
+		o.scheduler.Override(name, header.Pace{Interval: interval, Burst: max(request.Burst, 1)})
 		o.journal.replace = true
 		stored(admin.Reply{})
 	case admin.VerbPurge:
@@ -164,7 +165,7 @@ func (o *owner) peek(request admin.Request, answer func(admin.Reply)) {
 	})
 }
 
-func (o *owner) describeMessage(key string, to qps.Route, content amqp.Publishing, at qps.Time) admin.Message {
+func (o *owner) describeMessage(key string, to header.Route, content amqp.Publishing, at qps.Time) admin.Message {
 	m := admin.Describe(content)
 	m.Key, m.Exchange, m.Destination, m.At = admin.Text(key), admin.Text(to.Exchange), admin.Text(to.RoutingKey), o.clock.show(at)
 	return m

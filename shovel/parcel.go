@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // parcel is a message from delivery until acknowledgement.
@@ -19,7 +20,7 @@ type parcel struct {
 	// set is what rules laid over its headers.
 	set map[string]string
 	// routes is nil when it goes to Route alone.
-	routes []qps.Route
+	routes []header.Route
 	// fault is why it can only be a dead letter.
 	fault string
 	bytes int
@@ -38,7 +39,7 @@ type parcel struct {
 	// failed counts the destinations that did not take it in this release, and
 	// refused lists those that may yet.
 	failed  int
-	refused []qps.Route
+	refused []header.Route
 }
 
 // Bytes implements qps.Parcel.
@@ -63,7 +64,7 @@ func (p *parcel) stamp(now qps.Time) {
 		return
 	}
 	if ms, err := strconv.ParseInt(p.content.Expiration, 10, 64); err == nil {
-		p.Expires = now.Add(time.Duration(min(ms, 20*qps.Year.Milliseconds())) * time.Millisecond)
+		p.Expires = now.Add(time.Duration(min(ms, 20*header.Year.Milliseconds())) * time.Millisecond)
 	}
 }
 
@@ -79,9 +80,9 @@ func (p *parcel) noteWaiting() {
 	t.waiters = append(t.waiters, p)
 }
 
-func (p *parcel) destinations() []qps.Route {
+func (p *parcel) destinations() []header.Route {
 	if p.routes == nil {
-		return []qps.Route{p.Route}
+		return []header.Route{p.Route}
 	}
 	return p.routes
 }

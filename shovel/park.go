@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 const (
@@ -71,7 +72,7 @@ func (o *owner) parkMessage(p *parcel, q *qps.Queue) {
 	o.parking.count(1, p)
 	// One that is refused leaves the window, so that its queue stops no other.
 	counted := true
-	o.parking.lane.send(&publish{to: qps.Route{RoutingKey: o.backlog(q).name}, content: e.seal(p.content), then: func(out *publish) {
+	o.parking.lane.send(&publish{to: header.Route{RoutingKey: o.backlog(q).name}, content: e.seal(p.content), then: func(out *publish) {
 		if counted {
 			counted = false
 			o.parking.count(-1, p)
@@ -91,7 +92,7 @@ func (o *owner) parkMessage(p *parcel, q *qps.Queue) {
 
 // deadLetter publishes a copy of p to the dead queue, and holds p until that is
 // confirmed. A replay will send it to routes, or by its own route if that is nil.
-func (o *owner) deadLetter(p *parcel, why string, routes []qps.Route) {
+func (o *owner) deadLetter(p *parcel, why string, routes []header.Route) {
 	e := envelope{to: p.Route, at: o.now.Add(o.clock.offset()), key: p.Key, unruled: !p.scheduled}
 	if p.scheduled {
 		e.set = p.set
@@ -105,7 +106,7 @@ func (o *owner) deadLetter(p *parcel, why string, routes []qps.Route) {
 	content.Headers[errorHeader] = why + shrink(content.Headers, o.headerRoom())
 	p.holds++
 	o.parking.deadBytes += p.bytes
-	o.parking.lane.send(&publish{to: qps.Route{RoutingKey: o.names.Dead}, content: content, then: func(out *publish) {
+	o.parking.lane.send(&publish{to: header.Route{RoutingKey: o.names.Dead}, content: content, then: func(out *publish) {
 		if out.outcome != confirmed {
 			o.sendAgain(o.parking.lane, out)
 			return

@@ -9,7 +9,7 @@ import (
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
@@ -93,7 +93,7 @@ func (r *reader) wrap(d *amqp.Delivery) (p *parcel, headerBytes int) {
 		}
 		p.content.Headers[userHeader], p.content.UserId = d.UserId, ""
 	}
-	size := qps.MeasureTable(p.content.Headers)
+	size := header.MeasureTable(p.content.Headers)
 	p.bytes = parcelOverhead + cap(d.Body) + size.Bytes + size.Fields*fieldOverhead
 	return p, size.Bytes
 }
@@ -107,7 +107,7 @@ func (r *reader) read(d *amqp.Delivery, e envelope) *parcel {
 		p.set, p.routes, p.fault = outcome.Set, outcome.Routes, outcome.Reject
 	}
 	var err error
-	p.Spec, err = qps.Read(d.Headers, p.set, d.Priority, d.RoutingKey)
+	p.Spec, err = header.Read(d.Headers, p.set, d.Priority, d.RoutingKey)
 	if e.unruled {
 		r.o.unknown.report(r.o.log, p.Unknown)
 		// Reserving now for the envelope means that parking can never fail.
@@ -154,7 +154,7 @@ func (r *reader) checkRoutes(p *parcel) (fault string) {
 	first := routes[0]
 	if cc := field[[]any](p.content.Headers, ccHeader); len(cc) > 0 && first.Exchange == "" {
 		for _, copied := range cc {
-			if name, _ := qps.Text(copied); mgmt.OwnQueue(name) {
+			if name, _ := header.Text(copied); mgmt.OwnQueue(name) {
 				return fmt.Sprintf("its CC names queue %q, which is one of rabbit-qps's own", name)
 			}
 		}
@@ -172,14 +172,14 @@ func (r *reader) checkRoutes(p *parcel) (fault string) {
 	return ""
 }
 
-func describe(r qps.Route) string {
+func describe(r header.Route) string {
 	if r.Exchange == "" {
 		return fmt.Sprintf("queue %q", r.RoutingKey)
 	}
 	return fmt.Sprintf("exchange %q with routing key %q", r.Exchange, r.RoutingKey)
 }
 
-func noSuchDestination(r qps.Route) string {
+func noSuchDestination(r header.Route) string {
 	if r.Exchange == "" {
 		return fmt.Sprintf("its destination, %s, does not exist", describe(r))
 	}
@@ -205,7 +205,7 @@ func (u *unknownHeaders) report(log *slog.Logger, names []string) {
 	for _, name := range names {
 		if !u.seen[name] && len(u.seen) < most {
 			u.seen[name] = true
-			log.Warn("an unknown header is forwarded and has no effect", "header", name, "nearest", qps.Nearest(name))
+			log.Warn("an unknown header is forwarded and has no effect", "header", name, "nearest", header.Nearest(name))
 		}
 	}
 }

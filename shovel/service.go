@@ -11,19 +11,21 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/config"
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
+	"github.com/rabbit-qps/rabbit-qps/problem"
 	"github.com/rabbit-qps/rabbit-qps/rules"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
 // Service is one instance of rabbit-qps: the owner, or a standby.
 type Service struct {
-	cfg     config.Config
-	log     *slog.Logger
-	names   mgmt.Names
-	api     *mgmt.Client
-	clock   clock
-	unknown unknownHeaders
-	rules   atomic.Pointer[rules.Live]
+	cfg      config.Config
+	log      *slog.Logger
+	names    mgmt.Names
+	api      *mgmt.Client
+	clock    clock
+	problems *problem.Board
+	unknown  unknownHeaders
+	rules    atomic.Pointer[rules.Live]
 
 	connected, blocked atomic.Bool
 	// gauges is nil unless it is the owner.
@@ -34,7 +36,7 @@ type Service struct {
 
 // New does not connect.
 func New(cfg config.Config, log *slog.Logger) *Service {
-	return &Service{cfg: cfg, log: log, names: mgmt.NewNames(cfg.Namespace), api: mgmt.NewClient(cfg), clock: newClock(time.Now)}
+	return &Service{cfg: cfg, log: log, names: mgmt.NewNames(cfg.Namespace), api: mgmt.NewClient(cfg), clock: newClock(time.Now), problems: problem.NewBoard(log)}
 }
 
 // Run serves until ctx ends, and then stops cleanly. It returns an error only
@@ -93,6 +95,9 @@ func (s *Service) serve(stop context.Context) error {
 	}
 	return owner.run(stop)
 }
+
+// Problems is safe from any goroutine.
+func (s *Service) Problems() []problem.Problem { return s.problems.List() }
 
 // Totals is safe from any goroutine. Its gauges are up to a second old.
 func (s *Service) Totals() admin.Totals {

@@ -7,7 +7,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 const (
@@ -30,13 +30,13 @@ func (c *session) headerRoom() int {
 // shrink takes the largest headers out of a dead letter until the rest fit,
 // and says what it took.
 func shrink(headers amqp.Table, room int) (note string) {
-	bytes := qps.MeasureTable(headers).Bytes
+	bytes := header.MeasureTable(headers).Bytes
 	if bytes <= room && len(headers) <= maxHeaders {
 		return ""
 	}
 	sizes := make(map[string]int, len(headers))
 	for name, v := range headers {
-		sizes[name] = qps.MeasureField(v).Bytes
+		sizes[name] = header.MeasureField(v).Bytes
 	}
 	names := slices.SortedFunc(maps.Keys(headers), func(a, b string) int { return sizes[b] - sizes[a] })
 	cut := 0

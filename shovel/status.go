@@ -40,7 +40,7 @@ func (o *owner) status(request admin.Request, answer func(admin.Reply)) {
 					Host: host, PID: os.Getpid(), Version: o.cfg.Version, Namespace: o.cfg.Namespace,
 					QueueType: o.queueType, Since: o.clock.show(o.wonAt),
 				},
-				Totals: o.Totals(), Keys: []admin.KeyStatus{}, Matched: len(names), Namespaces: append([]string{}, o.upkeep.namespaces...),
+				Totals: o.Totals(), Problems: o.Problems(), Keys: []admin.KeyStatus{}, Matched: len(names), Namespaces: append([]string{}, o.upkeep.namespaces...),
 			}
 			for _, name := range names[:min(len(names), cmp.Or(request.Limit, defaultStatusKeys))] {
 				status.Keys = append(status.Keys, o.keyStatus(o.scheduler.Report(name)))

@@ -9,7 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // kind is a value's type. Values of two kinds are compared as the later one.
@@ -81,7 +81,7 @@ func valueOf(raw any) value {
 	if zone, ok := raw.(*time.Location); ok {
 		return value{kind: text, hasText: true, text: zone.String(), raw: zone}
 	}
-	n, err := qps.Number(raw)
+	n, err := header.Number(raw)
 	if err != nil {
 		return value{}
 	}
@@ -112,14 +112,14 @@ func (v *value) blank() bool { return v.kind == missing || v.kind == text && v.t
 
 func (v *value) asText() (string, bool) {
 	if !v.hasText && (v.kind == number || v.kind == flag || v.kind == instant) {
-		v.text, v.hasText = qps.Text(v.scalar())
+		v.text, v.hasText = header.Text(v.scalar())
 	}
 	return v.text, v.hasText
 }
 
 func (v *value) asNumber() (float64, bool) {
 	if !v.triedNumber && v.kind == text {
-		n, err := qps.Number(v.text)
+		n, err := header.Number(v.text)
 		v.number, v.hasNumber, v.triedNumber = n, err == nil, true
 	}
 	return v.number, v.hasNumber
@@ -143,7 +143,7 @@ func (v *value) asFlag() (set, ok bool) {
 	if n, ok := v.asNumber(); ok {
 		return n == 1, n == 0 || n == 1
 	}
-	return qps.FlagWord(v.text)
+	return header.FlagWord(v.text)
 }
 
 // holds is true for a value that says yes.
@@ -157,7 +157,7 @@ func (v *value) asDuration() (time.Duration, bool) {
 	if d, ok := v.raw.(time.Duration); ok {
 		return d, true
 	}
-	d, err := qps.Duration(v.scalar())
+	d, err := header.Duration(v.scalar())
 	return d, err == nil
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/expr-lang/expr/ast"
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // variable is a name that expressions can use. expr takes its type from sample.
@@ -49,10 +49,10 @@ var variables = map[string]variable{
 }
 
 // OwnRoute is the destination that a message's publisher gave it.
-func OwnRoute(d *amqp.Delivery) qps.Route {
-	raw, _ := qps.Header(d.Headers, "qps-exchange")
-	exchange, _ := qps.Text(raw)
-	return qps.Route{Exchange: strings.TrimSpace(exchange), RoutingKey: d.RoutingKey}
+func OwnRoute(d *amqp.Delivery) header.Route {
+	raw, _ := header.Find(d.Headers, "qps-exchange")
+	exchange, _ := header.Text(raw)
+	return header.Route{Exchange: strings.TrimSpace(exchange), RoutingKey: d.RoutingKey}
 }
 
 func expiration(s *Scope) value {
@@ -96,7 +96,7 @@ func anyCase(name string) bool {
 // Header finds a header as expressions do; it is nil if there is none.
 func Header(headers amqp.Table, name string) any {
 	if anyCase(name) {
-		raw, _ := qps.Header(headers, name)
+		raw, _ := header.Find(headers, name)
 		return raw
 	}
 	return headers[name]

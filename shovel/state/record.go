@@ -19,6 +19,7 @@ import (
 	"math"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 const (
@@ -117,7 +118,7 @@ func Decode(body []byte, now Moment) (Record, error) {
 		c := qps.Control{Name: string(body[2:end])}
 		body = body[end:]
 		c.Serial, c.PausedUntil, c.HeldUntil, c.PurgedAt = qps.Time(next()), nextTime(), nextTime(), nextTime()
-		c.Override = qps.Pace{Interval: math.Float64frombits(next()), Burst: math.Float64frombits(next())}
+		c.Override = header.Pace{Interval: math.Float64frombits(next()), Burst: math.Float64frombits(next())}
 		r.Controls = append(r.Controls, c)
 	}
 	return r, nil

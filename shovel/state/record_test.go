@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 const noon = qps.Time(1_800_000_000 * time.Second)
@@ -15,7 +16,7 @@ const noon = qps.Time(1_800_000_000 * time.Second)
 var sample = Record{
 	Debts: []qps.Debt{{Limit: 0x0123456789abcdef, Until: noon.Add(time.Hour)}},
 	Controls: []qps.Control{
-		{Name: "acme \xff", Serial: noon, PausedUntil: qps.Never, Override: qps.Pace{Interval: 6e9, Burst: 2.5}},
+		{Name: "acme \xff", Serial: noon, PausedUntil: qps.Never, Override: header.Pace{Interval: 6e9, Burst: 2.5}},
 		{Name: "openai", Serial: noon + 1, HeldUntil: noon.Add(30 * time.Second), PurgedAt: noon},
 	},
 }

@@ -1,4 +1,4 @@
-package qps
+package header
 
 import (
 	"fmt"
@@ -14,7 +14,7 @@ import (
 
 func read(t *testing.T, headers amqp.Table) Spec {
 	t.Helper()
-	if _, ok := Header(headers, "qps-key"); !ok {
+	if _, ok := Find(headers, "qps-key"); !ok {
 		headers["qps-key"] = "k"
 	}
 	spec, err := Read(headers, nil, 7, "work")
@@ -138,7 +138,12 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		for _, c := range append(spec.Shared, spec.Own) {
-			require.True(t, c.price() >= 0 && c.price() <= Year && c.headroom() >= 0, "%+v", c)
+			require.True(t, c.Price() >= 0 && c.Price() <= Year && c.Headroom() >= 0, "%+v", c)
 		}
 	})
 }
+
+const (
+	ms  = time.Millisecond
+	sec = time.Second
+)

@@ -1,4 +1,4 @@
-package qps
+package header
 
 import amqp "github.com/rabbitmq/amqp091-go"
 

@@ -1,4 +1,5 @@
-package qps
+// Package header reads what a message asks for: its key, its limits and its route.
+package header
 
 import (
 	"cmp"
@@ -23,10 +24,10 @@ const (
 
 const sharedPrefix = "qps-limit-"
 
-type header int
+type field int
 
 const (
-	headerKey header = iota
+	headerKey field = iota
 	headerDelay
 	headerLock
 	headerMaxPriority
@@ -69,10 +70,10 @@ var known = [headerCount]struct{ name, accepts string }{
 	headerXDelay:       {"x-delay", acceptsDuration},
 }
 
-var headerNamed = func() map[string]header {
-	named := map[string]header{}
+var headerNamed = func() map[string]field {
+	named := map[string]field{}
 	for h, k := range known {
-		named[k.name] = header(h)
+		named[k.name] = field(h)
 	}
 	return named
 }()
@@ -199,12 +200,12 @@ func (r *reading) fail(name string, v any, why error, accepts string) {
 	}
 }
 
-func (r *reading) reject(h header, why error) {
+func (r *reading) reject(h field, why error) {
 	r.fail(known[h].name, r.values[h], why, known[h].accepts)
 }
 
 // get parses a header, or gives its default.
-func get[T any](r *reading, h header, fallback T, parse func(any) (T, error)) T {
+func get[T any](r *reading, h field, fallback T, parse func(any) (T, error)) T {
 	if r.values[h] == nil {
 		return fallback
 	}
@@ -257,7 +258,7 @@ func (r *reading) spec(priority int, routingKey string) Spec {
 		Cost:       get(r, headerCost, 1, readCost),
 		CostStated: r.values[headerCost] != nil,
 	}
-	if spec.Own.price() > Year {
+	if spec.Own.Price() > Year {
 		r.reject(headerCost, errOverAYear)
 	}
 	for _, s := range r.shared {
@@ -338,7 +339,7 @@ func readShared(s namedValue, own Claim) (claim Claim, err error) {
 	if err != nil {
 		return claim, err
 	}
-	if claim.Interval, err = ParseRate(strings.TrimRight(text, " ,;")); err == nil && claim.price() > Year {
+	if claim.Interval, err = ParseRate(strings.TrimRight(text, " ,;")); err == nil && claim.Price() > Year {
 		err = errors.New("its cost takes more than a year to earn")
 	}
 	return claim, err

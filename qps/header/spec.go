@@ -1,4 +1,4 @@
-package qps
+package header
 
 import (
 	"math"
@@ -55,16 +55,21 @@ type Claim struct {
 	Ruled bool
 }
 
-// longestDebt keeps sums of times far from overflow.
-const longestDebt = float64(20 * Year)
+// LongestDebt keeps sums of times far from overflow.
+const LongestDebt = float64(20 * Year)
 
-// price is the limit's time that the claim uses up.
-func (c Claim) price() time.Duration {
-	return time.Duration(math.Ceil(min(c.Cost*c.Interval, longestDebt)))
+// Price is the limit's time that the claim uses up.
+func (c Claim) Price() time.Duration {
+	return time.Duration(math.Ceil(min(c.Cost*c.Interval, LongestDebt)))
 }
 
-// headroom is the debt with which the claim may still go. A cost above the
+// Headroom is the debt with which the claim may still go. A cost above the
 // burst has none, and so waits for a full bucket.
-func (c Claim) headroom() time.Duration {
-	return time.Duration(min(max(c.Burst-c.Cost, 0)*c.Interval, longestDebt))
+func (c Claim) Headroom() time.Duration {
+	return time.Duration(min(max(c.Burst-c.Cost, 0)*c.Interval, LongestDebt))
+}
+
+// Route is one destination: a queue, if Exchange is empty.
+type Route struct {
+	Exchange, RoutingKey string
 }

@@ -1,4 +1,4 @@
-package qps
+package header
 
 import (
 	"errors"
@@ -22,8 +22,8 @@ var (
 	errOverAYear = errors.New("it is more than a year")
 )
 
-// Header finds a header in any letter case. A void or empty value is absent.
-func Header(headers amqp.Table, name string) (any, bool) {
+// Find looks for a header in any letter case. A void or empty value is absent.
+func Find(headers amqp.Table, name string) (any, bool) {
 	if v, ok := headers[name]; ok && !isEmpty(v) {
 		return v, true
 	}
