@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+	"github.com/rabbit-qps/rabbit-qps/problem"
 )
 
 func ruleFile(t *testing.T, content string) string {
@@ -275,6 +276,23 @@ func TestRulesReload(t *testing.T) {
 	refused := r.Run("start", "--rules", path)
 	require.NotZero(t, refused.Code)
 	require.Contains(t, refused.Stderr, "rules.yaml:4: unknown field")
+}
+
+func TestARefusedRuleFileIsAProblemUntilAGoodOneLoads(t *testing.T) {
+	r, sidecar, path := ruledRig(t, "rules: []")
+	refusals := func() []problem.Problem {
+		return slices.DeleteFunc(ownerView(t, r).Problems, func(p problem.Problem) bool { return p.Kind != problem.Rules })
+	}
+	rewriteRules(t, path, "rule: []")
+	sidecar.AwaitLog("rules refused")
+	standing := refusals()
+	require.Len(t, standing, 1)
+	require.Contains(t, standing[0].Detail, `rules.yaml:1: unknown field "rule"`)
+	require.Equal(t, "rabbit-qps rules check "+path, standing[0].Mend)
+
+	rewriteRules(t, path, "rules: []")
+	sidecar.AwaitLog("rules reloaded")
+	require.Empty(t, refusals())
 }
 
 func TestRulesApplyOnce(t *testing.T) {

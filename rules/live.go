@@ -11,6 +11,10 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/rabbit-qps/rabbit-qps/problem"
 )
 
 // The file is read again and again rather than watched. That sees a symlink
@@ -57,17 +61,19 @@ type Live struct {
 	current atomic.Pointer[Set]
 
 	// The rest belongs to the goroutine that follows the file.
-	path string
-	log  *slog.Logger
+	path     string
+	log      *slog.Logger
+	problems *problem.Board
 	// judged was last loaded or refused; latest has been the same for steady further reads.
 	judged, latest reading
 	steady         int
 }
 
 // Watch loads a rule file, and until ctx ends loads it again when it changes
-// and on SIGHUP. If it has become bad, that is logged and the old rules stay.
-func Watch(ctx context.Context, path string, log *slog.Logger) (*Live, error) {
-	l, err := newLive(path, log)
+// and on SIGHUP. If it has become bad, the old rules stay, and that is a problem
+// until a good file loads.
+func Watch(ctx context.Context, path string, log *slog.Logger, problems *problem.Board) (*Live, error) {
+	l, err := newLive(path, log, problems)
 	if err != nil {
 		return nil, err
 	}
@@ -89,13 +95,13 @@ func Watch(ctx context.Context, path string, log *slog.Logger) (*Live, error) {
 	return l, nil
 }
 
-func newLive(path string, log *slog.Logger) (*Live, error) {
+func newLive(path string, log *slog.Logger, problems *problem.Board) (*Live, error) {
 	first := read(path)
 	set, err := first.parse(path)
 	if err != nil {
 		return nil, err
 	}
-	l := &Live{path: path, log: log, judged: first, latest: first}
+	l := &Live{path: path, log: log, problems: problems, judged: first, latest: first}
 	l.current.Store(set)
 	log.Info("rules loaded", "file", path, "rules", set.Len())
 	return l, nil
@@ -130,7 +136,11 @@ func (l *Live) reload(r reading) {
 	l.judged, l.latest = r, r
 	set, err := r.parse(l.path)
 	if err != nil {
-		l.log.Error("rules refused; the old rules stay", "error", err)
+		l.problems.Raise(problem.Problem{
+			Kind: problem.Rules, Subject: l.path,
+			Detail: "rules refused; the old rules stay: " + err.Error(),
+			Mend:   "rabbit-qps rules check " + shellescape.Quote(l.path),
+		})
 		return
 	}
 	counters := map[string]*atomic.Uint64{}
@@ -143,5 +153,6 @@ func (l *Live) reload(r reading) {
 		}
 	}
 	l.current.Store(set)
+	l.problems.Clear(problem.Rules, l.path)
 	l.log.Info("rules reloaded", "file", l.path, "rules", set.Len())
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/rabbit-qps/rabbit-qps/problem"
 )
 
 // followed is a Live whose polls the test makes itself.
@@ -19,7 +21,8 @@ type followed struct {
 
 func follow(t *testing.T, path string) followed {
 	logged := new(bytes.Buffer)
-	live, err := newLive(path, slog.New(slog.NewTextHandler(logged, nil)))
+	log := slog.New(slog.NewTextHandler(logged, nil))
+	live, err := newLive(path, log, problem.NewBoard(log))
 	require.NoError(t, err)
 	return followed{live, logged}
 }
@@ -64,10 +67,12 @@ func TestTheOldRulesStayWhileTheFileIsBad(t *testing.T) {
 		spoil()
 		require.Equal(t, "1/s", f.rateAfter(3*enough))
 		require.Equal(t, i+1, strings.Count(f.logged.String(), "rules refused"))
+		require.Len(t, f.problems.List(), 1)
 	}
 	require.Contains(t, f.logged.String(), "rules.yaml:2:")
 	require.NoError(t, os.Rename(save(t, path+".new", always("rate: 2/s")), path))
 	require.Equal(t, "2/s", f.rateAfter(enough))
+	require.Empty(t, f.problems.List())
 }
 
 func TestAConfigMapSwapIsSeen(t *testing.T) {
@@ -93,6 +98,7 @@ func TestMatchesFollowARulesName(t *testing.T) {
 }
 
 func TestWatchRefusesABadFileAtStart(t *testing.T) {
-	_, err := Watch(t.Context(), save(t, filepath.Join(t.TempDir(), "rules.yaml"), "rule: []"), slog.New(slog.DiscardHandler))
+	log := slog.New(slog.DiscardHandler)
+	_, err := Watch(t.Context(), save(t, filepath.Join(t.TempDir(), "rules.yaml"), "rule: []"), log, problem.NewBoard(log))
 	require.ErrorContains(t, err, `rules.yaml:1: unknown field "rule"`)
 }

@@ -43,7 +43,7 @@ func New(cfg config.Config, log *slog.Logger) *Service {
 // if trying again could not mend it.
 func (s *Service) Run(ctx context.Context) error {
 	if s.cfg.Rules != "" {
-		live, err := rules.Watch(ctx, s.cfg.Rules, s.log)
+		live, err := rules.Watch(ctx, s.cfg.Rules, s.log, s.problems)
 		if err != nil {
 			return err
 		}
