@@ -44,7 +44,8 @@ func (o *owner) deliver(r *qps.Release) {
 	for _, m := range r.Messages {
 		p := parcelOf(m)
 		for nth, to := range p.destinations() {
-			hops, parts = append(hops, hop{p, nth}), append(parts, batching.Part[header.Route]{To: to, Body: p.content.Body})
+			part := batching.Part[header.Route]{To: to, ContentType: p.content.ContentType, ContentEncoding: p.content.ContentEncoding, Body: p.content.Body}
+			hops, parts = append(hops, hop{p, nth}), append(parts, part)
 		}
 	}
 	for _, combined := range batching.Combine(parts, o.cfg.MaxMessageSize) {

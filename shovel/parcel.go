@@ -64,7 +64,7 @@ func (p *parcel) stamp(now qps.Time) {
 		return
 	}
 	if ms, err := strconv.ParseInt(p.content.Expiration, 10, 64); err == nil {
-		p.Expires = now.Add(time.Duration(min(ms, 20*header.Year.Milliseconds())) * time.Millisecond)
+		p.Expires = p.Joined.Add(time.Duration(min(ms, 20*header.Year.Milliseconds())) * time.Millisecond)
 	}
 }
 

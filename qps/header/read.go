@@ -220,7 +220,7 @@ func get[T any](r *reading, h field, fallback T, parse func(any) (T, error)) T {
 func (r *reading) spec(priority int, routingKey string) Spec {
 	spec := Spec{
 		Key:   get(r, headerKey, "", ReadKey),
-		Delay: get(r, headerXDelay, 0, Duration),
+		Delay: get(r, headerXDelay, 0, readXDelay),
 		Route: Route{get(r, headerExchange, "", exchangeName), routingKey},
 		// The original took 0 for "none" in both of these.
 		Priority: min(priority, get(r, headerMaxPriority, 0, func(v any) (int, error) { return wholeBetween(v, 0, 255) })),
@@ -299,6 +299,16 @@ func isLIFO(v any) (bool, error) {
 		return false, errors.New("it is not an order")
 	}
 	return order == "lifo", nil
+}
+
+// readXDelay takes a negative delay for none, as the delayed-message plugin does:
+// due minus now gives one, and the plugin negates the header of what it delivers.
+func readXDelay(v any) (time.Duration, error) {
+	delay, err := Duration(v)
+	if errors.Is(err, errNegative) {
+		return 0, nil
+	}
+	return delay, err
 }
 
 func readRate(v any) (float64, error) {

@@ -84,7 +84,7 @@ func TestBadValuesNameTheHeaderAndWhatIsAccepted(t *testing.T) {
 		"qps-max-ready":     {0, 2.5},
 		"qps-order":         {"random"},
 		"qps-exchange":      {strings.Repeat("x", 256)},
-		"x-delay":           {-1, "2y"},
+		"x-delay":           {"soon", "367d", "-Inf", "2y"},
 		"qps-limit-a":       {"fast", "1/s burst=0", "1/s cost=1,200", "1/s burst=2 burst=3", "1/s size=3", "1/day cost=400", "burst=3"},
 		"qps-limit-":        {"1/s"},
 	} {
@@ -95,6 +95,14 @@ func TestBadValuesNameTheHeaderAndWhatIsAccepted(t *testing.T) {
 			require.ErrorContains(t, err, name+" is ", "%#v", v)
 			require.ErrorContains(t, err, "; accepted: ")
 		}
+	}
+}
+
+func TestANegativeXDelayIsNoDelay(t *testing.T) {
+	for _, v := range []any{int8(-3), int64(-1 << 62), -0.5, "-3", "-1.5s", []byte("-1h30m")} {
+		spec, err := Read(amqp.Table{"x-delay": v}, nil, 0, "work")
+		require.NoError(t, err, "%#v", v)
+		require.Zero(t, spec.Delay, "%#v", v)
 	}
 }
 
