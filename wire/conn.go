@@ -1,6 +1,7 @@
 // Package wire opens AMQP connections that a broker cannot hang and a message
 // cannot kill. Between the client library and the socket (or TLS) it puts an
-// outbox, so that no write blocks, and a guard, so that every frame decodes.
+// outbox, so that no write blocks, a filter, so that nothing is sent on a closed
+// channel, and a guard, so that every frame decodes.
 package wire
 
 import (

@@ -15,6 +15,7 @@ type socket struct {
 	// tcp is beneath any TLS.
 	tcp     net.Conn
 	guard   *guard
+	filter  *filter
 	outbox  *outbox
 	readErr atomic.Pointer[error]
 	// patience is how long the broker may be silent; 0 for ever.
@@ -30,6 +31,7 @@ func newSocket(tcp *net.TCPConn, stream net.Conn) *socket {
 	// heals would deliver the releases of an owner that has since been replaced.
 	_ = tcp.SetLinger(0)
 	s := &socket{tcp: tcp, outbox: newOutbox(stream)}
+	s.filter = newFilter(s.outbox)
 	s.guard = newGuard(readerFunc(func(p []byte) (int, error) {
 		s.renewDeadline()
 		return stream.Read(p)
@@ -57,7 +59,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (s *socket) Write(p []byte) (int, error) { return s.outbox.Write(p) }
+func (s *socket) Write(p []byte) (int, error) { return s.filter.Write(p) }
 
 // Close need not flush: the library calls it once the broker has answered a
 // polite close, or when the connection is beyond saving.
