@@ -35,7 +35,7 @@ func withDeadLetters(t *testing.T, n int, test func(t *testing.T, r *rig.Rig)) {
 
 // addDeadLetters gives letter i the body i, the key k(i mod 3), and the reason "Even" or "Odd".
 func addDeadLetters(t *testing.T, r *rig.Rig, queueType string, n int) {
-	require.NoError(t, mgmt.Declare(r.Connect(r.Endpoints), mgmt.NewNames(""), queueType, false))
+	require.NoError(t, mgmt.Declare(r.Connect(r.Endpoints), mgmt.NewNames(""), queueType, mgmt.Survey{}))
 	publisher := r.Publisher()
 	publisher.Exchange, publisher.RoutingKey = "", rig.DeadQueue
 	for i := range n {

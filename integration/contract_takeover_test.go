@@ -55,7 +55,7 @@ func (o original) awaitRemoved() {
 	o.r.AwaitQueues(originalsUnknownQueue, 0)
 	var bindings []struct{ Destination string }
 	o.r.API("GET", "exchanges/{vhost}/"+rig.Exchange+"/bindings/source", nil, &bindings)
-	assert.Empty(o.t, bindings, "each binding slows every publish")
+	assert.Equal(o.t, []struct{ Destination string }{{"qps_ingress"}}, bindings, "each binding slows every publish")
 }
 
 func TestContractTakeOverWhileAPublisherRuns(t *testing.T) {

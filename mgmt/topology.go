@@ -17,11 +17,8 @@ const everything = "#"
 
 // Declare makes whatever is missing of an installation, but for its backlogs
 // and the commands queue. Any number of instances may call it at any time.
-//
-// awaitingTakeOver leaves ingress unbound, because the original's queue has its
-// place and every message would arrive twice. Pass Listing.LegacyUnknown until
-// TakeOver has succeeded, and false from then on.
-func Declare(conn *amqp.Connection, names Names, queueType string, awaitingTakeOver bool) error {
+// Once TakeOver has succeeded, pass found.TakenOver().
+func Declare(conn *amqp.Connection, names Names, queueType string, found Survey) error {
 	t := openTopology(conn)
 	defer t.close()
 	for _, queue := range names.FixedQueues() {
@@ -29,14 +26,21 @@ func Declare(conn *amqp.Connection, names Names, queueType string, awaitingTakeO
 		if queue == names.Owner {
 			arguments["x-single-active-consumer"] = true
 		}
+		if found.FailsOverLate(queue) {
+			delete(arguments, disconnectedArgument)
+		}
 		t.queue(queue, arguments)
 	}
 	t.exchange(names.UnknownExchange, amqp.ExchangeTopic, nil)
-	if !awaitingTakeOver {
+	// Where a queue of the original's is bound, ingress beside it would have messages arrive twice.
+	if !found.legacyUnknown {
 		t.bind(names.Ingress, everything, names.UnknownExchange)
 	}
 	// Only now, or it would accept messages that have nowhere to go.
 	t.exchange(names.Exchange, amqp.ExchangeHeaders, amqp.Table{"alternate-exchange": names.UnknownExchange})
+	if !found.legacyUnknown && !found.legacyKeys {
+		t.bindIngress(names)
+	}
 	t.exchange(names.Control, amqp.ExchangeDirect, nil)
 	t.bind(names.Holds, HoldKey, names.Control)
 	t.exchange(names.Admin, amqp.ExchangeTopic, nil)
@@ -44,13 +48,16 @@ func Declare(conn *amqp.Connection, names Names, queueType string, awaitingTakeO
 	return t.err
 }
 
-// queueArguments keep a queue from dropping messages, whatever the vhost's defaults.
+// queueArguments keep a queue from dropping or withholding messages, whatever the vhost's defaults.
 func queueArguments(queueType string) amqp.Table {
 	// Under a policy's length limit the default is to drop the oldest.
 	arguments := amqp.Table{"x-queue-type": queueType, "x-overflow": "reject-publish"}
 	if queueType == config.Quorum {
 		// From 4.0 the default drops a message after 20 deliveries, and on 3.x so does -1, after one.
 		arguments["x-delivery-limit"] = int64(math.MaxInt32)
+		// From 4.3 a dead node's consumers stay active, and keep their messages, for a minute. Every
+		// queue needs this, or a new owner would release newer messages ahead of those.
+		arguments[disconnectedArgument] = int64(0)
 	}
 	return arguments
 }
@@ -91,6 +98,11 @@ func (t *topology) exchange(name, kind string, arguments amqp.Table) {
 func (t *topology) bind(queue, key, exchange string) {
 	t.step("bind "+queue+" to "+exchange, func() error { return t.channel.QueueBind(queue, key, exchange, false, nil) })
 }
+
+// bindIngress routes every message to ingress, whatever else is bound: the alternate exchange gets only
+// those that no binding matches. A headers binding without arguments matches all, and a message that
+// reaches a queue by two bindings arrives once. The key means nothing, but the first release unbinds "".
+func (t *topology) bindIngress(names Names) { t.bind(names.Ingress, everything, names.Exchange) }
 
 func (t *topology) unbind(queue, key, exchange string) {
 	t.step("unbind "+queue+" from "+exchange, func() error { return t.channel.QueueUnbind(queue, key, exchange, nil) })

@@ -26,6 +26,7 @@ type session struct {
 
 	queueType string
 	listing   mgmt.Listing
+	survey    mgmt.Survey
 
 	// ctx ends when the session is closed; its goroutines stop then.
 	ctx    context.Context
@@ -72,7 +73,10 @@ func (s *Service) connect(stop context.Context) (_ *session, err error) {
 	if c.queueType, err = s.api.ResolveQueueType(stop, c.listing); err != nil {
 		return nil, err
 	}
-	if err = mgmt.Declare(c.consume.Connection, s.names, c.queueType, c.listing.LegacyUnknown); err != nil {
+	if c.survey, err = s.api.Survey(stop, c.listing, c.queueType); err != nil {
+		return nil, err
+	}
+	if err = mgmt.Declare(c.consume.Connection, s.names, c.queueType, c.survey); err != nil {
 		return nil, err
 	}
 	return c, nil

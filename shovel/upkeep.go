@@ -65,7 +65,7 @@ func (o *owner) heal() error {
 	case <-o.ctx.Done():
 		return nil
 	}
-	if err := mgmt.Declare(o.consume.Connection, o.names, o.queueType, false); err != nil {
+	if err := mgmt.Declare(o.consume.Connection, o.names, o.queueType, o.survey.TakenOver()); err != nil {
 		return err
 	}
 	if err := o.bindCommands(); err != nil {

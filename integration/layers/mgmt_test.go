@@ -81,7 +81,7 @@ func TestBacklogsAreFoundAgain(t *testing.T) {
 			}
 			other := mgmt.NewClient(leastPrivileged(t, r, config.Options{Namespace: "other"}))
 			require.NoError(t, declareBacklog(t, other, ids[1], queueType))
-			require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, mgmt.NewNames("other"), queueType, false))
+			require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, mgmt.NewNames("other"), queueType, mgmt.Survey{}))
 
 			listing := list(t, client)
 			require.ElementsMatch(t, backlogs, listing.Backlogs)
@@ -163,7 +163,7 @@ func TestDirectoryLeavesOurOwnOut(t *testing.T) {
 	r := rig.New(t)
 	r.Queue("qps_results", nil)
 	cfg := leastPrivileged(t, r, config.Options{})
-	require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, names, config.Classic, false))
+	require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, names, config.Classic, mgmt.Survey{}))
 	queues, exchanges, err := mgmt.NewClient(cfg).Directory(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, []string{"qps_results", rig.Destination}, queues)

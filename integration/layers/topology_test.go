@@ -2,6 +2,7 @@ package layers
 
 import (
 	"fmt"
+	"math"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -23,13 +24,13 @@ func TestDeclareIsSafeFromManyInstancesAndHeals(t *testing.T) {
 			var instances errgroup.Group
 			for range 4 {
 				conn := dial(t, cfg)
-				instances.Go(func() error { return mgmt.Declare(conn.Connection, names, queueType, false) })
+				instances.Go(func() error { return mgmt.Declare(conn.Connection, names, queueType, mgmt.Survey{}) })
 			}
 			require.NoError(t, instances.Wait())
 
 			r.API("DELETE", "exchanges/{vhost}/"+names.UnknownExchange, nil, nil)
 			r.API("DELETE", "queues/{vhost}/"+names.Holds, nil, nil)
-			require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, names, queueType, false))
+			require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, names, queueType, mgmt.Survey{}))
 			for queue, route := range map[string][2]string{
 				names.Ingress: {names.Exchange, "any.thing"},
 				names.Holds:   {names.Control, mgmt.HoldKey},
@@ -52,14 +53,14 @@ func TestDeclareRefusals(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	readOnly := dial(t, configFor(t, config.Options{}, r.User(rig.Permissions{Read: ".*"})))
-	requirePermanent(t, mgmt.Declare(readOnly.Connection, names, config.Classic, false), "set_permissions")
+	requirePermanent(t, mgmt.Declare(readOnly.Connection, names, config.Classic, mgmt.Survey{}), "set_permissions")
 
 	require.NoError(t, r.Channel().ExchangeDeclare(names.Exchange, amqp.ExchangeDirect, true, false, false, false, nil))
 	conn := dial(t, leastPrivileged(t, r, config.Options{}))
-	requirePermanent(t, mgmt.Declare(conn.Connection, names, config.Classic, false), "exchange qps_exchange, which exists with other settings")
-	requirePermanent(t, mgmt.Declare(conn.Connection, names, config.Quorum, false), "queue qps_ingress, which exists with other settings")
+	requirePermanent(t, mgmt.Declare(conn.Connection, names, config.Classic, mgmt.Survey{}), "exchange qps_exchange, which exists with other settings")
+	requirePermanent(t, mgmt.Declare(conn.Connection, names, config.Quorum, mgmt.Survey{}), "queue qps_ingress, which exists with other settings")
 	conn.Abort()
-	requirePassing(t, mgmt.Declare(conn.Connection, names, config.Classic, false), "cannot open a channel")
+	requirePassing(t, mgmt.Declare(conn.Connection, names, config.Classic, mgmt.Survey{}), "cannot open a channel")
 }
 
 func resolveQueueType(t *testing.T, cfg config.Config) (string, error) {
@@ -107,6 +108,15 @@ func layOutOriginal(t *testing.T, r *rig.Rig) {
 	}
 }
 
+func survey(t *testing.T, client *mgmt.Client, queueType string) mgmt.Survey {
+	t.Helper()
+	found, err := client.Survey(t.Context(), list(t, client), queueType)
+	require.NoError(t, err)
+	return found
+}
+
+var onlyIngress = []string{"qps_exchange > qps_ingress", "qps_unknown_exchange > qps_ingress"}
+
 func routes(r *rig.Rig) (found []string) {
 	for _, exchange := range []string{names.Exchange, names.UnknownExchange} {
 		var bindings []struct{ Destination string }
@@ -130,9 +140,9 @@ func TestTakeOverUnderLoadRoutesEachMessageOnce(t *testing.T) {
 	require.False(t, other.LegacyUnknown)
 	require.Empty(t, other.Legacy)
 
-	done := make(chan error, 1)
+	found, done := survey(t, client, config.Classic), make(chan error, 1)
 	go func() {
-		err := mgmt.Declare(conn.Connection, names, config.Classic, listing.LegacyUnknown)
+		err := mgmt.Declare(conn.Connection, names, config.Classic, found)
 		for attempt := 0; attempt < 2 && err == nil; attempt++ {
 			err = client.TakeOver(t.Context(), conn.Connection, listing)
 		}
@@ -149,13 +159,13 @@ func TestTakeOverUnderLoadRoutesEachMessageOnce(t *testing.T) {
 	}
 	require.NoError(t, <-done)
 	require.Equal(t, sent, r.Ready("qps_key_42")+r.Ready(names.LegacyUnknown)+r.Ready(names.Ingress))
-	require.Equal(t, []string{"qps_unknown_exchange > qps_ingress"}, routes(r))
+	require.Equal(t, onlyIngress, routes(r))
 }
 
 func TestTakeOverResumesAfterAnyStep(t *testing.T) {
 	t.Parallel()
 	steps := []func(*amqp.Channel) error{
-		func(c *amqp.Channel) error { return c.QueueBind(names.Ingress, "", names.Exchange, false, nil) },
+		func(c *amqp.Channel) error { return c.QueueBind(names.Ingress, "#", names.Exchange, false, nil) },
 		func(c *amqp.Channel) error { return c.QueueBind(names.Ingress, "#", names.UnknownExchange, false, nil) },
 		func(c *amqp.Channel) error {
 			return c.QueueUnbind(names.LegacyUnknown, "#", names.UnknownExchange, nil)
@@ -168,7 +178,7 @@ func TestTakeOverResumesAfterAnyStep(t *testing.T) {
 			layOutOriginal(t, r)
 			cfg := leastPrivileged(t, r, config.Options{})
 			client, conn := mgmt.NewClient(cfg), dial(t, cfg)
-			require.NoError(t, mgmt.Declare(conn.Connection, names, config.Classic, true))
+			require.NoError(t, mgmt.Declare(conn.Connection, names, config.Classic, survey(t, client, config.Classic)))
 			require.NoError(t, client.UnbindLegacy(t.Context(), "qps_key_42"))
 			require.NoError(t, client.UnbindLegacy(t.Context(), "qps_key_gone"))
 			require.NotContains(t, routes(r), "qps_exchange > qps_key_42")
@@ -177,7 +187,78 @@ func TestTakeOverResumesAfterAnyStep(t *testing.T) {
 				require.NoError(t, step(r.Channel()))
 			}
 			require.NoError(t, client.TakeOver(t.Context(), conn.Connection, list(t, client)))
-			require.Equal(t, []string{"qps_unknown_exchange > qps_ingress"}, routes(r))
+			require.Equal(t, onlyIngress, routes(r))
+		})
+	}
+}
+
+func TestTakeOverOfKeyQueuesAloneRoutesEachMessageOnce(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	layOutOriginal(t, r)
+	r.API("DELETE", "queues/{vhost}/"+names.LegacyUnknown, nil, nil)
+	cfg := leastPrivileged(t, r, config.Options{})
+	client, conn, publisher := mgmt.NewClient(cfg), dial(t, cfg), r.Publisher()
+	require.NoError(t, mgmt.Declare(conn.Connection, names, config.Classic, survey(t, client, config.Classic)))
+	publisher.Text("", amqp.Table{"qps-key": "42"})
+	publisher.Text("", amqp.Table{"qps-key": "new"})
+	publisher.Flush()
+	require.Equal(t, []int{1, 1}, []int{r.Ready("qps_key_42"), r.Ready(names.Ingress)})
+	require.NoError(t, client.TakeOver(t.Context(), conn.Connection, list(t, client)))
+	require.Equal(t, onlyIngress, routes(r))
+}
+
+func TestDeletingIngressLeavesNothingInTheOriginalsWay(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	require.NoError(t, mgmt.Declare(r.Connect(r.Endpoints), names, config.Classic, mgmt.Survey{}))
+	r.API("DELETE", "queues/{vhost}/"+names.Ingress, nil, nil)
+	layOutOriginal(t, r)
+	publisher := r.Publisher()
+	publisher.Text("", amqp.Table{"qps-key": "new"})
+	publisher.Flush()
+	require.Equal(t, 1, r.Ready(names.LegacyUnknown))
+}
+
+const disconnectedTimeout = "x-consumer-disconnected-timeout"
+
+// layOutFirstRelease declares quorum queues as the first release did.
+func layOutFirstRelease(t *testing.T, r *rig.Rig) {
+	channel := r.Channel()
+	for _, queue := range []string{names.Ingress, names.Dead, names.Holds, names.Replay, names.Owner, names.State} {
+		arguments := amqp.Table{"x-queue-type": "quorum", "x-overflow": "reject-publish", "x-delivery-limit": int64(math.MaxInt32)}
+		if queue == names.Owner {
+			arguments["x-single-active-consumer"] = true
+		}
+		_, err := channel.QueueDeclare(queue, true, false, false, false, arguments)
+		require.NoError(t, err)
+	}
+}
+
+// RabbitMQ 4.3 refuses a declaration whose timeout differs from the queue's. Earlier versions do
+// not compare it, so each half deletes a queue to see what is declared.
+func TestDeclareKeepsAnInstallationsDisconnectedTimeout(t *testing.T) {
+	t.Parallel()
+	for name, isNew := range map[string]bool{"new": true, "of the first release": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := rig.New(t)
+			if !isNew {
+				layOutFirstRelease(t, r)
+			}
+			cfg := leastPrivileged(t, r, config.Options{})
+			client, conn := mgmt.NewClient(cfg), dial(t, cfg)
+			require.NoError(t, mgmt.Declare(conn.Connection, names, config.Quorum, survey(t, client, config.Quorum)))
+			found := survey(t, client, config.Quorum)
+			r.API("DELETE", "queues/{vhost}/"+names.Owner, nil, nil)
+			require.NoError(t, mgmt.Declare(conn.Connection, names, config.Quorum, found.TakenOver()))
+			require.Subset(t, r.QueueNames(""), names.FixedQueues())
+			for _, queue := range r.Queues() {
+				if queue.Name != rig.Destination {
+					require.Equal(t, isNew, queue.Arguments[disconnectedTimeout] == 0.0, queue.Name)
+					require.Equal(t, !isNew, found.FailsOverLate(queue.Name), queue.Name)
+				}
+			}
 		})
 	}
 }
