@@ -8,7 +8,7 @@ build:
 	$(BUILD) -o rabbit-qps .
 
 # gcc is for the race detector. Without apt, install the like yourself.
-TEST_PACKAGES = gcc libc6-dev python3-pika python3-celery amqp-tools chromium $(shell command -v promtool >/dev/null || echo prometheus)
+TEST_PACKAGES = gcc libc6-dev python3-pika python3-celery amqp-tools chromium haproxy nginx $(shell command -v promtool >/dev/null || echo prometheus)
 test-tools:
 	@if command -v apt-get >/dev/null; then scripts/apt-install.sh $(TEST_PACKAGES); fi
 
@@ -27,11 +27,9 @@ lint:
 DEMO ?= qps
 DEMO_LISTEN ?= 127.0.0.1:0
 demo: build
-	@echo "The throwaway broker's account, for the dashboard too, is guest with the password guest."
 	scripts/broker.sh run ./rabbit-qps demo $(DEMO) --listen $(DEMO_LISTEN)
 
 demo-live: build
-	@echo "The throwaway broker's account, for the dashboard too, is guest with the password guest."
 	scripts/broker.sh run ./rabbit-qps demo qps --live --listen $(DEMO_LISTEN)
 
 # make bench BENCH="-runs 3 -peer 'other-sidecar start' throughput"; BENCH=-h lists the rest.

@@ -34,15 +34,15 @@ func start(c *cli.Context) error {
 		return service.Run(c.Context)
 	}
 
-	listener, err := dashboard.Listen(cfg.Listen)
+	server, err := dashboard.Listen(cfg.Listen)
 	if err != nil {
 		return err
 	}
-	log.Info("listening", "address", listener.Addr().String())
+	log.Info("listening", "address", server.Addr().String(), "guest_link", server.GuestLink())
 	// Health checks are answered until the service has finished stopping.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(c.Context))
 	group, running := errgroup.WithContext(c.Context)
-	group.Go(func() error { return dashboard.Serve(serving, listener, cfg, service.Totals, log) })
+	group.Go(func() error { return server.Serve(serving, cfg, service, log) })
 	group.Go(func() error {
 		defer stopServing()
 		return service.Run(running)

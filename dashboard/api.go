@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,25 +12,25 @@ import (
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/config"
+	"github.com/rabbit-qps/rabbit-qps/problem"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
-const (
-	maxRequestBytes = 32 << 10
-	maxDeadListed   = 200
-)
+const maxRequestBytes = 32 << 10
 
 // api passes the page's commands to the broker, as the account that logged in.
 type api struct {
-	cfg        config.Config
-	log        *slog.Logger
-	sessions   *sessions
-	loginSlots chan struct{}
+	cfg         config.Config
+	instance    Instance
+	guestSecret string
+	log         *slog.Logger
+	sessions    *sessions
+	loginSlots  chan struct{}
 }
 
-func newAPI(cfg config.Config, log *slog.Logger) *api {
+func newAPI(cfg config.Config, instance Instance, guestSecret string, log *slog.Logger) *api {
 	return &api{
-		cfg: cfg, log: log,
+		cfg: cfg, instance: instance, guestSecret: guestSecret, log: log,
 		sessions:   newSessions(func(s *session) { s.client.Close() }),
 		loginSlots: make(chan struct{}, loginSlots),
 	}
@@ -39,58 +40,53 @@ func newAPI(cfg config.Config, log *slog.Logger) *api {
 func (a *api) route(mux *http.ServeMux) {
 	mux.HandleFunc("POST /api/login", a.login)
 	mux.HandleFunc("POST /api/logout", a.logout)
-	mux.Handle("POST /api/session", command(a, func(_ context.Context, s *session, _ struct{}) (identity, error) {
+	mux.Handle("POST /api/session", command(a, recheckPolling, func(_ context.Context, s *session, _ struct{}) (identity, error) {
 		return a.identify(s), nil
 	}))
+	mux.Handle("POST /api/status", command(a, recheckPolling, a.status))
 	for _, verb := range admin.Verbs {
-		mux.Handle("POST /api/"+string(verb), command(a, func(ctx context.Context, s *session, request admin.Request) (admin.Reply, error) {
+		if verb == admin.VerbStatus {
+			continue
+		}
+		mux.Handle("POST /api/"+string(verb), command(a, recheckAlways, func(ctx context.Context, s *session, request admin.Request) (admin.Reply, error) {
 			return s.client.Do(ctx, verb, request)
 		}))
 	}
-	mux.Handle("POST /api/dead-list", command(a, listDead))
-	mux.Handle("POST /api/dead-replay", command(a, func(ctx context.Context, s *session, pass admin.DeadPass) (admin.Progress, error) {
-		return s.client.ReplayDead(ctx, pass)
-	}))
-	mux.Handle("POST /api/dead-purge", command(a, func(ctx context.Context, s *session, pass admin.DeadPass) (admin.Progress, error) {
-		return s.client.PurgeDead(ctx, pass)
-	}))
+	mux.Handle("POST /api/dead-list", command(a, recheckAlways, listDead))
+	mux.Handle("POST /api/dead-replay", command(a, recheckAlways, onListed((*admin.Client).ReplayDead)))
+	mux.Handle("POST /api/dead-purge", command(a, recheckAlways, onListed((*admin.Client).PurgeDead)))
 }
 
-type deadList struct {
-	admin.Progress
-	Messages []admin.Message `json:"messages"`
-}
+// run carries out a command in a session.
+type run[In, Out any] func(context.Context, *session, In) (Out, error)
 
-func listDead(ctx context.Context, s *session, pass admin.DeadPass) (list deadList, err error) {
-	if pass.Limit == 0 || pass.Limit > maxDeadListed {
-		pass.Limit = maxDeadListed
+// command makes a handler that takes and gives JSON. It needs a login that the
+// broker has accepted within maxAge.
+func command[In, Out any](a *api, maxAge time.Duration, do run[In, Out]) http.Handler {
+	answer := func(w http.ResponseWriter, r *http.Request, s *session) (out Out, err error) {
+		in, err := decode[In](w, r)
+		if err != nil {
+			return out, err
+		}
+		if err := s.account.require(r.Context(), maxAge); err != nil {
+			return out, err
+		}
+		out, err = do(r.Context(), s, in)
+		if wire.Permanent(err) {
+			// The broker has closed the session's connection, as it does when an account is deleted.
+			err = cmp.Or(s.account.require(r.Context(), recheckAlways), err)
+		}
+		return out, err
 	}
-	list.Messages = []admin.Message{}
-	list.Progress, err = s.client.ListDead(ctx, pass, func(m admin.Message) error {
-		list.Messages = append(list.Messages, m)
-		return nil
-	})
-	return list, err
-}
-
-// command makes a handler that needs a login, and takes and gives JSON.
-func command[In, Out any](a *api, run func(context.Context, *session, In) (Out, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s := a.sessions.use(token(r), time.Now())
-		if s == nil || !admits(r, s.user) {
+		if s == nil {
 			fail(w, errLoggedOut)
 			return
 		}
-		in, err := decode[In](w, r)
-		if err != nil {
-			fail(w, err)
-			return
-		}
-		out, err := run(r.Context(), s, in)
-		if wire.Permanent(err) {
-			// The account was removed or changed since its login.
-			a.sessions.end(s.token)
-			err = errLoggedOut
+		out, err := answer(w, r, s)
+		if errors.Is(err, errAccountChanged) {
+			s.client.Close()
 		}
 		if err != nil {
 			fail(w, err)
@@ -116,17 +112,24 @@ func respond[T any](w http.ResponseWriter, status int, body T) {
 	_ = json.NewEncoder(w).Encode(body) // Fails only if the browser has gone.
 }
 
+type failure struct {
+	Error    string            `json:"error"`
+	Problems []problem.Problem `json:"problems,omitempty"`
+}
+
 func fail(w http.ResponseWriter, err error) {
 	status := http.StatusServiceUnavailable
 	switch {
 	case errors.Is(err, admin.ErrInvalid):
 		status = http.StatusBadRequest
-	case errors.Is(err, errLoggedOut), errors.Is(err, errBadLogin), errors.Is(err, errRemoteGuest):
+	case errors.Is(err, errLoggedOut), errors.Is(err, errBadLogin), errors.Is(err, errAccountChanged),
+		errors.Is(err, errGuestNeedsLink), errors.Is(err, errStaleLink):
 		status = http.StatusUnauthorized
 	case errors.Is(err, admin.ErrForbidden):
 		status = http.StatusForbidden
-	case errors.Is(err, admin.ErrBusy):
+	case errors.Is(err, admin.ErrBusy), errors.Is(err, errListChanged):
 		status = http.StatusConflict
 	}
-	respond(w, status, admin.Reply{Error: err.Error()})
+	noStatus, _ := errors.AsType[noStatusError](err)
+	respond(w, status, failure{err.Error(), noStatus.problems})
 }

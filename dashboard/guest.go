@@ -1,45 +1,32 @@
 package dashboard
 
 import (
-	"net"
-	"net/http"
-	"net/netip"
-	"net/url"
-	"slices"
+	"crypto/subtle"
+	"errors"
 	"strings"
 )
 
-// proxyHeaders show that a request was passed on from somewhere else.
-var proxyHeaders = []string{"Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-Ip"}
+var (
+	errGuestNeedsLink = errors.New("guest needs the link that this instance printed as it started: open that, or use another RabbitMQ account")
+	errStaleLink      = errors.New("this link is from another instance or an earlier run: open the one that this instance printed as it started")
+)
 
-// admits reports whether the sender of r may use an account. RabbitMQ lets
-// guest in from loopback only, but beside the broker every login that we pass
-// on comes from loopback, so we must apply that rule to the browser.
-func admits(r *http.Request, user string) bool {
-	return !strings.EqualFold(strings.TrimSpace(user), "guest") || fromThisHost(r)
+// checkGuest keeps guest, whose password everyone knows, to those who can read
+// this process's output. RabbitMQ keeps it to loopback, but beside the broker
+// every login that we pass on comes from loopback, and nothing in a request
+// shows whether it came through a proxy or a tunnel.
+func checkGuest(account credentials, secret string) error {
+	switch {
+	case !strings.EqualFold(account.User, "guest"):
+		return nil
+	case account.GuestSecret == "":
+		return errGuestNeedsLink
+	case subtle.ConstantTimeCompare([]byte(account.GuestSecret), []byte(secret)) != 1:
+		return errStaleLink
+	}
+	return nil
 }
 
-func fromThisHost(r *http.Request) bool {
-	// A service mesh connects from a loopback address to the pod's own.
-	local, known := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
-	if !known || !isLoopback(local.String()) || !isLoopback(r.RemoteAddr) {
-		return false
-	}
-	// An unconfigured nginx adds no header, but speaks HTTP/1.0, which no browser does.
-	if !r.ProtoAtLeast(1, 1) || slices.ContainsFunc(proxyHeaders, func(name string) bool { return len(r.Header.Values(name)) > 0 }) {
-		return false
-	}
-	// A page whose own name was rebound to 127.0.0.1 still sends that name.
-	if origin := r.Header.Get("Origin"); origin != "" {
-		if page, err := url.Parse(origin); err != nil || !isLoopback(page.Host) {
-			return false
-		}
-	}
-	return isLoopback(r.Host)
-}
-
-func isLoopback(hostPort string) bool {
-	host := (&url.URL{Host: hostPort}).Hostname()
-	address, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
-}
+// GuestLink is the only way in for guest. Its secret is in the fragment, which
+// browsers do not send, so it stays out of a proxy's log.
+func (s *Server) GuestLink() string { return s.URL() + "#/guest/" + s.guestSecret }

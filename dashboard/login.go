@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
+	"github.com/rabbit-qps/rabbit-qps/config"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
@@ -21,15 +22,16 @@ const (
 )
 
 var (
-	errLoggedOut   = errors.New("log in with a RabbitMQ account")
-	errBadLogin    = errors.New("the broker refused the login: check the user name, the password and the account's access to this vhost")
-	errRemoteGuest = errors.New("guest can log in only at localhost, with no proxy in between; use another RabbitMQ account")
-	errNoBroker    = errors.New("the broker cannot be reached")
+	errLoggedOut = errors.New("you are not logged in: a login ends when it expires, and when its instance restarts")
+	errBadLogin  = errors.New("the broker refused the login: check the user name, the password and the account's access to this vhost")
+	errNoBroker  = errors.New("the broker cannot be reached")
 )
 
 type credentials struct {
 	User     string `json:"user"`
 	Password string `json:"password"`
+	// GuestSecret is from the guest link.
+	GuestSecret string `json:"guest_secret"`
 }
 
 // identity tells the page who and where it is.
@@ -48,8 +50,8 @@ func (a *api) login(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	account.User = strings.TrimSpace(account.User)
-	if !admits(r, account.User) {
-		fail(w, errRemoteGuest)
+	if err := checkGuest(account, a.guestSecret); err != nil {
+		fail(w, err)
 		return
 	}
 	// In a PLAIN login a NUL ends the name, which would slip guest past the check above.
@@ -57,26 +59,27 @@ func (a *api) login(w http.ResponseWriter, r *http.Request) {
 		fail(w, errBadLogin)
 		return
 	}
-	client, err := a.connect(r.Context(), account, r.RemoteAddr)
+	cfg := a.cfg.As(account.User, account.Password)
+	client, err := a.connect(r.Context(), cfg, r.RemoteAddr)
 	if err != nil {
 		fail(w, err)
 		return
 	}
 	a.sessions.end(token(r))
-	s := a.sessions.add(account.User, client, time.Now())
+	s := a.sessions.add(account.User, client, &accountCheck{cfg: cfg, acceptedAt: time.Now()}, time.Now())
 	http.SetCookie(w, sessionCookie(r, s.token))
 	respond(w, http.StatusOK, a.identify(s))
 }
 
 // connect tells a stranger little: not even the broker's address.
-func (a *api) connect(ctx context.Context, account credentials, from string) (*admin.Client, error) {
+func (a *api) connect(ctx context.Context, cfg config.Config, from string) (*admin.Client, error) {
 	select {
 	case a.loginSlots <- struct{}{}:
 		defer func() { <-a.loginSlots }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	client, err := admin.Connect(ctx, a.cfg.As(account.User, account.Password))
+	client, err := admin.Connect(ctx, cfg)
 	if err == nil {
 		return client, nil
 	}

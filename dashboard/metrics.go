@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
+	"github.com/rabbit-qps/rabbit-qps/problem"
 )
 
 const metricPrefix = "rabbit_qps_"
@@ -59,16 +60,26 @@ func metricsOf(t admin.Totals) []metric {
 	}
 }
 
-var ruleMatches = prometheus.NewDesc(metricPrefix+"rule_matches_total", "Messages that a rule matched.", []string{"rule"}, nil)
+var (
+	ruleMatches = prometheus.NewDesc(metricPrefix+"rule_matches_total", "Messages that a rule matched.", []string{"rule"}, nil)
+	problems    = prometheus.NewDesc(metricPrefix+"problems", "Problems that an operator must mend.", []string{"kind"}, nil)
+)
 
-func metricsHandler(totals func() admin.Totals) http.Handler {
+func metricsHandler(instance Instance) http.Handler {
 	collect := func(out chan<- prometheus.Metric) {
-		t := totals()
+		t := instance.Totals()
 		for _, m := range metricsOf(t) {
 			out <- prometheus.MustNewConstMetric(m.desc, m.kind, m.value)
 		}
 		for rule, count := range t.RuleMatches {
 			out <- prometheus.MustNewConstMetric(ruleMatches, prometheus.CounterValue, float64(count), admin.Text(rule).Shown())
+		}
+		standing := map[problem.Kind]float64{}
+		for _, p := range instance.Problems() {
+			standing[p.Kind]++
+		}
+		for _, kind := range problem.Kinds {
+			out <- prometheus.MustNewConstMetric(problems, prometheus.GaugeValue, standing[kind], string(kind))
 		}
 	}
 	registry := prometheus.NewRegistry()

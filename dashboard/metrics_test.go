@@ -15,15 +15,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
+	"github.com/rabbit-qps/rabbit-qps/problem"
 )
 
 const monitoring = "../deploy/monitoring"
 
 var metricName = regexp.MustCompile(metricPrefix + `\w+`)
 
-func scrape(totals admin.Totals) string {
+func scrape(totals admin.Totals, problems ...problem.Problem) string {
 	response := httptest.NewRecorder()
-	metricsHandler(func() admin.Totals { return totals }).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	metricsHandler(fixedInstance{totals, problems}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	return response.Body.String()
 }
 
@@ -53,6 +54,15 @@ func TestMetricsGiveTheTotals(t *testing.T) {
 		assert.Contains(t, metrics, "\n"+line+"\n")
 	}
 	promtool(t, metrics, "check", "metrics")
+}
+
+func TestMetricsCountProblemsFromZero(t *testing.T) {
+	for _, kind := range problem.Kinds {
+		assert.Contains(t, scrapeAll(), "\nrabbit_qps_problems{kind=\""+string(kind)+"\"} 0\n")
+	}
+	metrics := scrape(admin.Totals{}, problem.Problem{Kind: problem.Policy, Subject: "secret-customer"}, problem.Problem{Kind: problem.Policy})
+	assert.Contains(t, metrics, "\nrabbit_qps_problems{kind=\"policy\"} 2\n")
+	assert.NotContains(t, metrics, "secret-customer")
 }
 
 func TestAlertRules(t *testing.T) {

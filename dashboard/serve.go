@@ -4,6 +4,7 @@ package dashboard
 
 import (
 	"context"
+	"crypto/rand"
 	"embed"
 	"errors"
 	"fmt"
@@ -12,11 +13,13 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/config"
+	"github.com/rabbit-qps/rabbit-qps/problem"
 )
 
 //go:embed static
@@ -27,33 +30,59 @@ var embedded embed.FS
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
-// Listen opens the port for Serve.
-func Listen(address string) (net.Listener, error) {
+// Instance is the process that serves the dashboard. Neither method may wait for the broker.
+type Instance interface {
+	Totals() admin.Totals
+	Problems() []problem.Problem
+}
+
+// Server is an open port, on which Serve answers.
+type Server struct {
+	listener    net.Listener
+	guestSecret string
+}
+
+// Listen opens the port.
+func Listen(address string) (*Server, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%w: give --listen a free address on this host", err)
 	}
-	return listener, nil
+	return &Server{listener: listener, guestSecret: rand.Text()}, nil
 }
 
-// Serve answers on listener until ctx ends, and then returns nil. totals gives
-// this process's figures; it must not wait for the broker.
-func Serve(ctx context.Context, listener net.Listener, cfg config.Config, totals func() admin.Totals, log *slog.Logger) error {
+// Addr is the address that it listens on.
+func (s *Server) Addr() net.Addr { return s.listener.Addr() }
+
+// URL is the page's address for a browser on this host.
+func (s *Server) URL() string {
+	page := url.URL{Scheme: "http", Host: s.Addr().String(), Path: "/"}
+	if address, _ := s.Addr().(*net.TCPAddr); address.IP.IsUnspecified() {
+		page.Host = fmt.Sprint("localhost:", address.Port)
+	}
+	return page.String()
+}
+
+// Serve answers until ctx ends, and then returns nil.
+func (s *Server) Serve(ctx context.Context, cfg config.Config, instance Instance, log *slog.Logger) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, "ok\n")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !totals().Connected {
+		switch totals := instance.Totals(); {
+		case !totals.Connected:
 			http.Error(w, "not connected to the broker", http.StatusServiceUnavailable)
-			return
+		case totals.Blocked:
+			http.Error(w, "blocked by a memory or disk alarm on the broker", http.StatusServiceUnavailable)
+		default:
+			_, _ = io.WriteString(w, "ready\n")
 		}
-		_, _ = io.WriteString(w, "ready\n")
 	})
-	mux.Handle("GET /metrics", metricsHandler(totals))
+	mux.Handle("GET /metrics", metricsHandler(instance))
 	mux.Handle("GET /", pageHandler())
 
-	logins := newAPI(cfg, log)
+	logins := newAPI(cfg, instance, s.guestSecret, log)
 	logins.route(mux)
 	var expiry sync.WaitGroup
 	defer expiry.Wait()
@@ -69,8 +98,8 @@ func Serve(ctx context.Context, listener net.Listener, cfg config.Config, totals
 		ErrorLog:       slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("serve on %s: %w", listener.Addr(), err)
+	if err := server.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve on %s: %w", s.Addr(), err)
 	}
 	return nil
 }

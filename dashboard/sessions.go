@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
@@ -22,7 +23,10 @@ const (
 type session struct {
 	token, user   string
 	client        *admin.Client
+	account       *accountCheck
 	began, usedAt time.Time
+	// maySeeStatus is whether the broker allowed the last status command that it judged.
+	maySeeStatus atomic.Bool
 }
 
 func (s *session) expired(now time.Time) bool {
@@ -45,7 +49,7 @@ func newSessions(ended func(*session)) *sessions {
 
 // add makes room by ending the least recently used session: the same user's, if
 // that user has many, so that one script cannot log everyone else out.
-func (ss *sessions) add(user string, client *admin.Client, now time.Time) *session {
+func (ss *sessions) add(user string, client *admin.Client, account *accountCheck, now time.Time) *session {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	all := slices.SortedFunc(maps.Values(ss.byToken), func(a, b *session) int { return a.usedAt.Compare(b.usedAt) })
@@ -55,7 +59,7 @@ func (ss *sessions) add(user string, client *admin.Client, now time.Time) *sessi
 	} else if len(all) >= maxSessions {
 		ss.remove(all[0])
 	}
-	s := &session{token: rand.Text(), user: user, client: client, began: now, usedAt: now}
+	s := &session{token: rand.Text(), user: user, client: client, account: account, began: now, usedAt: now}
 	ss.byToken[s.token] = s
 	return s
 }

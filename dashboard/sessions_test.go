@@ -11,7 +11,7 @@ import (
 
 func TestSessionsExpire(t *testing.T) {
 	ss, began := newSessions(func(*session) {}), time.Now()
-	idle, busy := ss.add("a", nil, began), ss.add("a", nil, began)
+	idle, busy := ss.add("a", nil, nil, began), ss.add("a", nil, nil, began)
 	assert.Nil(t, ss.use("", began))
 	assert.Nil(t, ss.use(idle.token, began.Add(sessionIdle+time.Second)))
 	for age := time.Duration(0); age <= sessionLife; age += sessionIdle {
@@ -23,15 +23,15 @@ func TestSessionsExpire(t *testing.T) {
 func TestSessionsAreBounded(t *testing.T) {
 	var ended atomic.Int64
 	ss, now := newSessions(func(*session) { ended.Add(1) }), time.Now()
-	oldest := ss.add("operator", nil, now)
+	oldest := ss.add("operator", nil, nil, now)
 	for range maxSessions {
-		ss.add("script", nil, now.Add(time.Second))
+		ss.add("script", nil, nil, now.Add(time.Second))
 	}
 	assert.Len(t, ss.byToken, 1+maxSessionsPerUser)
 	assert.NotNil(t, ss.use(oldest.token, now), "one user does not push out another")
 
 	for i := range maxSessions {
-		ss.add(strconv.Itoa(i), nil, now.Add(time.Minute))
+		ss.add(strconv.Itoa(i), nil, nil, now.Add(time.Minute))
 	}
 	ss.ending.Wait()
 	assert.Len(t, ss.byToken, maxSessions)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -84,21 +83,18 @@ func (r *run) startSidecar() (err error) {
 	if cfg.Listen == "" {
 		return nil
 	}
-	listener, err := dashboard.Listen(cfg.Listen)
+	server, err := dashboard.Listen(cfg.Listen)
 	if err != nil {
 		return err
 	}
-	s.group.Go(func() error { return dashboard.Serve(s.running, listener, cfg, s.service.Totals, r.Log) })
-	s.dashboard = browsable(listener.Addr().(*net.TCPAddr))
-	r.field("Dashboard", "%s while the demo runs; log in with the broker's account", s.dashboard)
-	return nil
-}
-
-func browsable(address *net.TCPAddr) string {
-	if address.IP.IsUnspecified() {
-		return fmt.Sprintf("http://localhost:%d/", address.Port)
+	s.group.Go(func() error { return server.Serve(s.running, cfg, s.service, r.Log) })
+	how := "log in with the broker's account"
+	s.dashboard = server.URL()
+	if cfg.User() == "guest" {
+		s.dashboard, how = server.GuestLink(), "the link lets guest in"
 	}
-	return fmt.Sprintf("http://%s/", address)
+	r.field("Dashboard", "%s while the demo runs; %s", s.dashboard, how)
+	return nil
 }
 
 func (s *sidecar) awaitReleasing(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,7 +16,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rabbit-qps/rabbit-qps/admin"
+	"github.com/rabbit-qps/rabbit-qps/config"
+	"github.com/rabbit-qps/rabbit-qps/dashboard"
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+	"github.com/rabbit-qps/rabbit-qps/problem"
 )
 
 // tab is the dashboard in headless Chromium. A script error, a breach of the
@@ -165,8 +170,15 @@ func TestDashboardInABrowser(t *testing.T) {
 	b.click("#confirm button")
 	assert.Equal(t, 5, keyView(t, r, key).Waiting, "Cancel purges nothing")
 	b.click("#purge")
+	b.await("#confirm-text", "5 messages")
+	publisher.Text("late", amqp.Table{"qps-key": key, "qps-rate": "1/h"})
+	publisher.Flush()
+	rig.Await(t, rig.Patience, "one more", func() bool { return keyView(t, r, key).Waiting == 6 })
 	b.click("#confirm-yes")
-	b.await("#toast", "Purged 5 messages")
+	b.await("#confirm-text", "grown from 5 to 6 messages")
+	assert.Equal(t, 6, keyView(t, r, key).Waiting, "more than was confirmed is not purged")
+	b.click("#confirm-yes")
+	b.await("#toast", "Purged 6 messages")
 	b.click("#resume")
 	b.await("#state", "nothing")
 
@@ -177,21 +189,93 @@ func TestDashboardInABrowser(t *testing.T) {
 	assert.Zero(t, b.page.MustEval(`() => document.querySelectorAll("main img, main script").length`).Int())
 	r.Queue("late", nil)
 	b.fill("#dead-key", "lost")
+	b.click("#dead-find")
+	b.await("#letters", "Found 2 of 3 dead letters")
 	b.click("#dead-replay")
 	b.click("#confirm-yes")
 	b.await("#toast", "Replayed 2 dead letters")
 	r.Inbox("late").Expect(2)
+	b.await("#letters", "Found 0 of 1 dead letter")
 	b.fill("#dead-key", "bad")
+	b.click("#dead-find")
+	b.await("#letters", "Found 1 of 1 dead letter")
+	publishNumbered(t, r, "bad", 4, "--rate", markup, "--no-check")
+	publishNumbered(t, r, "other", 2, "--rate", markup, "--no-check")
+	b.await("#dead-count", "7")
+	b.fill("#dead-key", "other")
 	b.click("#dead-purge")
+	b.await("#confirm-text", "the 1 dead letter found for the key bad")
+	b.look("confirm")
 	b.click("#confirm-yes")
-	b.await("#letters", "no dead letters")
+	b.await("#toast", "Purged 1 dead letter.")
+	b.await("#letters", "Found 2 of 6 dead letters")
 
 	b.click("#logout")
-	b.logIn(accountOf(t, viewerAccount(r)))
+	viewer := viewerAccount(r)
+	b.logIn(accountOf(t, viewer))
 	b.click("#nav-keys")
 	b.click("#keys tbody a")
 	b.click("#pause")
 	b.await("#toast", "Permission refused")
+	changePassword(r, viewer)
+	b.page.MustEval(`() => document.querySelector("#peek")?.click()`) // A poll may have logged out already.
+	b.await("#login-error", "password was changed")
+	b.look("logged-out")
+
+	r.Permit("guest", rig.Everything)
+	b.logIn("guest", "guest")
+	b.await("#login-error", "needs the link")
+	link, secret := guestLink(t, owner.Log())
+	b.page.MustNavigate(link)
+	b.await("#who", "guest")
+	assert.NotContains(t, b.page.MustInfo().URL, secret)
 	owner.Stop()
 	b.await("#trouble", "cannot be reached")
+}
+
+// troubledStandby is an instance that has only problems to report.
+type troubledStandby struct{ *problem.Board }
+
+func (troubledStandby) Totals() admin.Totals          { return admin.Totals{Connected: true} }
+func (s troubledStandby) Problems() []problem.Problem { return s.List() }
+
+func TestDashboardShowsProblemsAndNotes(t *testing.T) {
+	r, quiet := rig.New(t), slog.New(slog.DiscardHandler)
+	r.Permit("guest", rig.Everything)
+	cfg, err := config.New(config.Options{Connection: []string{r.AMQP}})
+	require.NoError(t, err)
+	server, err := dashboard.Listen("127.0.0.1:0")
+	require.NoError(t, err)
+	board, done := problem.NewBoard(quiet), make(chan error)
+	go func() { done <- server.Serve(t.Context(), cfg, troubledStandby{board}, quiet) }()
+	t.Cleanup(func() { assert.NoError(t, <-done) })
+	const mend = `rabbitmqadmin delete binding source=qps_exchange destination_type=queue destination='<img src=x>'`
+	board.Raise(problem.Problem{Kind: problem.StrayBinding, Detail: `the queue "<img src=x>" is bound to qps_exchange`, Mend: mend})
+	board.Raise(problem.Problem{Kind: problem.Rules, Detail: "rules.yml, line 3: unknown field", Mend: "rabbit-qps rules check rules.yml"})
+
+	b := openTab(t, server.Addr().String())
+	b.page.MustNavigate("about:blank").MustNavigate(server.GuestLink())
+	b.await("#trouble", "No owner")
+	b.await("#problems", mend)
+	r.Start()
+	b.await("#owner", "process")
+	b.await("#problems", mend)
+	b.look("problems")
+	board.Clear(problem.StrayBinding, "")
+	board.Clear(problem.Rules, "")
+	b.page.Timeout(rig.Patience).MustElement("#problems[hidden]")
+
+	const note = `"<img src=x>" is still held`
+	answers := b.page.HijackRequests()
+	answers.MustAdd("*/api/resume", func(h *rod.Hijack) {
+		h.Response.SetBody(admin.Reply{Unchanged: true, Notes: []string{"It was not paused.", note}})
+	})
+	go answers.Run()
+	defer answers.MustStop()
+	b.page.MustNavigate(server.URL() + "#/key/k")
+	b.click("#resume")
+	b.await("#toast", "Nothing changed")
+	b.await("#notes", note)
+	b.look("notes")
+	assert.Zero(t, b.page.MustEval(`() => document.querySelectorAll("main img").length`).Int())
 }

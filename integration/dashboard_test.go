@@ -2,12 +2,14 @@ package integration
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/cookiejar"
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -152,23 +154,105 @@ func TestDashboardLogin(t *testing.T) {
 	v.expect(http.StatusForbidden, "dead-purge", `{}`)
 	assert.Contains(t, v.expect(http.StatusOK, "status", `{}`), `"paused":true`)
 
-	r.API("PUT", "users/"+viewer.Username(), map[string]string{"password": "changed", "tags": ""}, nil)
-	v.expect(http.StatusUnauthorized, "dead-list", `{}`)
-	v.expect(http.StatusUnauthorized, "status", `{}`)
-
 	instance.Stop()
 	assert.NotContains(t, instance.Log(), "mistyped")
 }
 
-func TestDashboardAdmitsGuestFromThisHostOnly(t *testing.T) {
+func changePassword(r *rig.Rig, account rig.Endpoints) {
+	r.API("PUT", "users/"+account.Username(), map[string]string{"password": "changed", "tags": ""}, nil)
+}
+
+func TestDashboardLoginEndsWithItsAccount(t *testing.T) {
 	t.Parallel()
 	r, address := rig.New(t), rig.FreeAddr(t)
-	r.Permit("guest", rig.Everything)
+	// The second node is down, which must not hide the first one's refusal.
+	r.Start("--listen", address, "--connection", r.Sidecar.AMQP, "--connection", rig.At(r.Sidecar.AMQP, rig.FreeAddr(t)))
+	logIn := func(account rig.Endpoints) *visitor {
+		v := newVisitor(t, address)
+		v.expect(http.StatusOK, "login", loginBody(t, account))
+		return v
+	}
+	const why = "no longer accepts this login"
+
+	changed, idle := r.User(rig.Everything), map[string]*visitor{}
+	for _, command := range strings.Fields("pause resume limit peek purge dead-list dead-replay dead-purge") {
+		idle[command] = logIn(changed)
+	}
+	watcher := logIn(changed)
+	changePassword(r, changed)
+	changedAt := time.Now()
+	for command, v := range idle {
+		assert.Contains(t, v.expect(http.StatusUnauthorized, command, `{"key": "k"}`), why)
+		assert.Contains(t, v.expect(http.StatusUnauthorized, "status", `{}`), why, "another tab learns why too")
+	}
+	assert.Empty(t, ownerView(t, r).Keys, "nothing was paused")
+
+	barred := r.User(rig.Everything)
+	v := logIn(barred)
+	r.API("DELETE", "permissions/{vhost}/"+barred.Username(), nil, nil)
+	assert.Contains(t, v.expect(http.StatusUnauthorized, "peek", `{"key": "k"}`), why)
+
+	rig.Await(t, time.Minute-time.Since(changedAt), "a login that only watches to end", func() bool {
+		_, text := watcher.send(http.MethodPost, "/api/status", `{}`)
+		time.Sleep(200 * time.Millisecond)
+		return strings.Contains(text, why)
+	})
+}
+
+func TestDashboardNeedsOneConnectionOfAnAccount(t *testing.T) {
+	t.Parallel()
+	r, address := rig.New(t), rig.FreeAddr(t)
 	r.Start("--listen", address)
-	v, guest := newVisitor(t, address), `{"user": "guest", "password": "guest"}`
-	assert.Contains(t, v.expect(http.StatusUnauthorized, "login", guest, "X-Forwarded-For", "192.0.2.1"), "only at localhost")
-	v.expect(http.StatusUnauthorized, "login", guest, "Host", "rebound.example")
-	v.expect(http.StatusOK, "login", guest)
-	v.expect(http.StatusOK, "status", `{}`)
-	v.expect(http.StatusUnauthorized, "status", `{}`, "X-Forwarded-For", "192.0.2.1")
+	v, limited := newVisitor(t, address), r.User(rig.Everything)
+	r.API("PUT", "user-limits/"+limited.Username()+"/max-connections", map[string]int{"value": 1}, nil)
+	v.expect(http.StatusOK, "login", loginBody(t, limited))
+	v.expect(http.StatusOK, "pause", `{"key": "k"}`)
+	changePassword(r, limited)
+	v.expect(http.StatusUnauthorized, "resume", `{"key": "k"}`)
+}
+
+func TestDashboardRemovesOnlyTheDeadLettersThatItListed(t *testing.T) {
+	t.Parallel()
+	r, address := rig.New(t), rig.FreeAddr(t)
+	r.Start("--listen", address)
+	v := newVisitor(t, address)
+	v.expect(http.StatusOK, "login", loginBody(t, r.User(rig.Everything)))
+	awaitDead := func(n int) {
+		t.Helper()
+		rig.Await(t, rig.Patience, fmt.Sprint(n, " dead letters"), func() bool { return r.Ready(rig.DeadQueue) == n })
+	}
+	die := func(key string, n, total int) {
+		t.Helper()
+		publishNumbered(t, r, key, n, "--delay", "0", "--to", "late")
+		awaitDead(total)
+	}
+	// list returns what the page would send to remove the letters.
+	list := func(key string, want int) string {
+		t.Helper()
+		found := jsonLines[struct {
+			Matched int
+			Digest  string
+		}](t, v.expect(http.StatusOK, "dead-list", fmt.Sprintf(`{"key": %q}`, key)))[0]
+		require.Equal(t, want, found.Matched)
+		return fmt.Sprintf(`{"key": %q, "limit": %d, "digest": %q}`, key, found.Matched, found.Digest)
+	}
+
+	none := list("", 0)
+	die("a", 3, 3)
+	three := list("", 3)
+	die("b", 200, 203)
+	assert.Contains(t, v.expect(http.StatusOK, "dead-purge", three), `"done":3`)
+	for _, stale := range []string{three, none, `{}`} {
+		v.expect(http.StatusConflict, "dead-purge", stale)
+		v.expect(http.StatusConflict, "dead-replay", stale)
+	}
+	awaitDead(200)
+
+	die("a", 1, 201)
+	moreThanAreShown := list("b", 200)
+	die("b", 5, 206)
+	r.Queue("late", nil)
+	assert.Contains(t, v.expect(http.StatusOK, "dead-replay", moreThanAreShown), `"done":200`)
+	r.Inbox("late").Expect(200)
+	awaitDead(6)
 }

@@ -239,10 +239,13 @@ func TestDemoLiveServesTheDashboardUntilInterrupted(t *testing.T) {
 	before := inventory(r)
 	demo := r.Launch("demo", "qps", "--live", "--listen", "127.0.0.1:0")
 	awaitOutput(t, demo, "status --watch")
-	response, err := http.Get(regexp.MustCompile(`http://\S+`).FindString(demo.Stdout()) + "readyz")
+	response, err := http.Get(regexp.MustCompile(`http://[^\s#]+`).FindString(demo.Stdout()) + "readyz")
 	require.NoError(t, err)
 	require.NoError(t, response.Body.Close())
 	assert.Equal(t, http.StatusOK, response.StatusCode)
+	if r.Sidecar.Username() == "guest" {
+		guestLink(t, demo.Stdout())
+	}
 	namespace := regexp.MustCompile(`--namespace (\S+)`).FindStringSubmatch(demo.Stdout())[1]
 	rig.Await(t, rig.Patience, "a backlog", func() bool { return ownerView(t, r, "--namespace", namespace).Totals.Waiting > 100 })
 

@@ -1,5 +1,7 @@
 // Calls to the dashboard's API. Addresses are relative, so a proxy may add a prefix.
 
+import { sentence } from './format.js';
+
 export const session = new EventTarget();
 
 export async function call(name, body = {}) {
@@ -11,7 +13,10 @@ export async function call(name, body = {}) {
     throw new Error('This instance of rabbit-qps cannot be reached.');
   });
   const answer = await response.json().catch(() => ({ error: `Unexpected answer: HTTP ${response.status}.` }));
-  if (response.status === 401 && name !== 'login') session.dispatchEvent(new Event('ended'));
-  if (answer.error) throw new Error(answer.error[0].toUpperCase() + answer.error.slice(1));
+  if (answer.error) {
+    const error = Object.assign(new Error(sentence(answer.error)), { problems: answer.problems });
+    if (response.status === 401 && name !== 'login') session.dispatchEvent(new CustomEvent('ended', { detail: error.message }));
+    throw error;
+  }
   return answer;
 }

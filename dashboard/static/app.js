@@ -6,6 +6,7 @@ import { byId, setText } from './dom.js';
 import { compact, moment, shown } from './format.js';
 import { keyPage } from './key.js';
 import { overviewPage, recordTotals } from './overview.js';
+import { showProblems } from './problems.js';
 
 const pollMilliseconds = 1000;
 const blocked = 'The broker has a memory or disk alarm. Nothing is released until it clears.';
@@ -15,6 +16,8 @@ let page = null;
 let timer;
 let asking = false;
 let askAgain = false;
+// guestSecret is from the link that the instance printed.
+let guestSecret = '';
 
 function ownerLine({ owner, namespaces }) {
   const others = (namespaces ?? []).map((name) => name || '(default)').join(', ');
@@ -30,6 +33,7 @@ function show(status) {
   const at = Date.now() / 1000;
   recordTotals(status, at);
   page.update(status, at);
+  showProblems(status.problems ?? []);
   setText(byId('dead-count'), status.totals.dead ? compact(status.totals.dead) : '');
   setText(byId('owner'), shown(ownerLine(status)));
   showTrouble(status.totals.blocked ? blocked : '', false);
@@ -51,7 +55,10 @@ async function refresh() {
     const { status } = await call('status', asked.request());
     if (page === asked) show(status);
   } catch (error) {
-    showTrouble(error.message, true);
+    if (page === asked) {
+      showTrouble(error.message, true);
+      showProblems(error.problems ?? []);
+    }
   }
   asking = false;
   timer = setTimeout(refresh, askAgain ? 0 : pollMilliseconds);
@@ -85,8 +92,11 @@ function enter({ user, vhost, namespace }) {
   route();
 }
 
-function leave() {
+function leave(reason = '') {
   page = null;
+  setText(byId('login-error'), reason);
+  showProblems([]);
+  showTrouble('', false);
   document.title = 'rabbit-qps';
   byId('confirm').close('');
   byId('page').replaceChildren();
@@ -95,23 +105,43 @@ function leave() {
   byId('login').user.focus();
 }
 
-byId('login').onsubmit = async (event) => {
-  event.preventDefault();
-  const form = event.target;
+async function logIn(user, password) {
+  const form = byId('login');
   const button = form.querySelector('button');
   button.disabled = true;
   setText(byId('login-error'), '');
   try {
-    enter(await call('login', { user: form.user.value, password: form.password.value }));
+    enter(await call('login', { user, password, guest_secret: guestSecret }));
     form.reset();
   } catch (error) {
     setText(byId('login-error'), error.message);
   }
   button.disabled = false;
+}
+
+// followGuestLink reports whether the address is a guest link. It takes the secret out of
+// the address and tries guest's default password; the form is there for any other.
+function followGuestLink() {
+  const secret = location.hash.match(/^#\/guest\/(\w+)/)?.[1];
+  if (!secret) return false;
+  guestSecret = secret;
+  history.replaceState(null, '', '#/');
+  leave();
+  byId('login').user.value = 'guest';
+  logIn('guest', 'guest');
+  return true;
+}
+
+byId('login').onsubmit = (event) => {
+  event.preventDefault();
+  logIn(event.target.user.value, event.target.password.value);
 };
-byId('logout').onclick = () => call('logout').then(leave, (error) => showTrouble(error.message, true));
-session.addEventListener('ended', leave);
-addEventListener('hashchange', () => page && route());
+byId('logout').onclick = () => call('logout').then(() => {
+  guestSecret = '';
+  leave();
+}, (error) => showTrouble(error.message, true));
+session.addEventListener('ended', ({ detail }) => page && leave(detail));
+addEventListener('hashchange', () => followGuestLink() || (page && route()));
 document.addEventListener('visibilitychange', refresh);
 
-call('session').then(enter, leave);
+if (!followGuestLink()) call('session').then(enter, () => leave());

@@ -7,6 +7,8 @@ export const count = (n) => whole.format(n);
 export const compact = (n) => short.format(n);
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? '' : 's'}`;
 
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.!?]$/.test(text) ? '' : '.');
+
 const periods = [[1, '/s'], [60, '/min'], [3600, '/h'], [86400, '/day']];
 
 // period is the shortest in which there is at least one, as seconds and a suffix.

@@ -2,8 +2,8 @@
 
 import { call } from './api.js';
 import { chart, remember } from './chart.js';
-import { action, card, confirmed, empty, h, patch, tile } from './dom.js';
-import { count, duration, period, plural, rate, shownKey, state } from './format.js';
+import { action, card, confirmed, empty, h, patch, setText, tile } from './dom.js';
+import { count, duration, period, plural, rate, shown, shownKey, state } from './format.js';
 import { messageRow } from './messages.js';
 
 const minute = 60e9;
@@ -21,10 +21,26 @@ function keyTiles(key) {
   ];
 }
 
-function controls(key, refresh) {
+// confirmPurge asks by count. The owner discards all that wait when it gets the command,
+// so it asks again if more have arrived than were confirmed.
+async function confirmPurge(key, waiting) {
+  const warning = 'If a lock or shared limit has that name, so are the messages of every key in its overflow queue. This cannot be undone.';
+  const which = `The backlog of the key ${shownKey(key)}, ${plural(waiting, 'message')}, is discarded.`;
+  if (!(await confirmed('Purge', `${which} ${warning}`))) return false;
+  const now = (await call('status', { key })).status.keys[0]?.waiting ?? 0;
+  const grown = `The backlog has grown from ${count(waiting)} to ${plural(now, 'message')}. All are discarded, with any that arrive before you confirm.`;
+  return now <= waiting || confirmed('Purge all', `${grown} ${warning}`);
+}
+
+function controls(key, refresh, waiting) {
+  // The owner's notes stay until the next command, since they may say what to do.
+  const notes = h('p', { id: 'notes', role: 'status', hidden: true });
   const steer = async (verb, request, outcome) => {
+    setText(notes, '');
     const reply = await call(verb, { key, ...request });
     refresh();
+    setText(notes, (reply.notes ?? []).map((note) => shown(note)).join('\n'));
+    if (reply.unchanged) return 'Nothing changed.';
     return outcome ?? `Purged ${plural(reply.purged ?? 0, 'message')}.`;
   };
   const length = h('select', { 'aria-label': 'Length of the pause' }, pauses.map(([label, value]) => h('option', { value }, label)));
@@ -37,14 +53,13 @@ function controls(key, refresh) {
   const resume = button('resume', 'Resume', '', () => steer('resume', {}, 'Resumed.'));
   const override = action(() => steer('limit', { rate: newRate.value.trim(), burst: Number(burst.value) }, 'Override set.'));
   const clear = button('clear', 'Clear', '', () => steer('limit', {}, 'Override cleared.'));
-  const warning = `Every message of the key ${shownKey(key)} is discarded. If a lock or shared limit has that name, `
-    + 'so are the messages of every key in its overflow queue. This cannot be undone.';
-  const purge = button('purge', 'Purge backlog', 'danger', async () => (await confirmed('Purge', warning)) && steer('purge', {}));
+  const purge = button('purge', 'Purge backlog', 'danger', async () => (await confirmPurge(key, waiting())) && steer('purge', {}));
   return h('section', { class: 'card controls' },
     group('Pause', 'Messages wait, and none is lost.', h('div', { class: 'row' }, length, pause, resume)),
     group('Override the limit', 'Beats headers and rules, for waiting messages too.',
       h('form', { class: 'row', onsubmit: override }, newRate, burst, h('button', { id: 'override', class: 'primary' }, 'Set'), clear)),
-    group('Purge', 'Discards a key’s messages, or a limit’s whole overflow.', h('div', { class: 'row' }, purge)));
+    group('Purge', 'Discards a key’s messages, or a limit’s whole overflow.', h('div', { class: 'row' }, purge)),
+    notes);
 }
 
 function peeker(key) {
@@ -71,7 +86,7 @@ export function keyPage(name, refresh) {
     title: shownKey(name),
     elements: [
       h('div', { class: 'row title' }, h('a', { href: '#/' }, 'Keys'), h('span', { class: 'muted' }, '/'), h('h1', {}, shownKey(name)), badge),
-      tiles, h('div', { class: 'columns' }, pace.element, backlog.element), controls(name, refresh), peeker(name),
+      tiles, h('div', { class: 'columns' }, pace.element, backlog.element), controls(name, refresh, () => samples.at(-1)?.waiting ?? 0), peeker(name),
     ],
     request: () => ({ key: name }),
     update(status, at) {

@@ -35,6 +35,14 @@ groups:
           summary: A memory or disk alarm on the broker stops all releases.
           description: Run rabbitmq-diagnostics alarms, and free what it names. Releases then go on by themselves.
 
+      - alert: RabbitQpsProblem
+        expr: max by (job, namespace, kind) (rabbit_qps_problems) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A problem of the kind {{ $labels.kind }} needs an operator.
+          description: Run rabbit-qps status for the problem and the command that mends it. A standby's own problems are in its log and on its dashboard.
+
       - alert: RabbitQpsOwnerFlapping
         expr: sum by (job, namespace) (increase(rabbit_qps_takeovers_total[15m])) > 5
         labels: {severity: warning}

@@ -13,6 +13,7 @@ tests:
       - {series: 'rabbit_qps_messages_refused_total{job="q", instance="a"}', values: 7x30}
       - {series: 'rabbit_qps_unread_messages{job="q", instance="a"}', values: 50x30}
       - {series: 'rabbit_qps_oldest_wait_seconds{job="q", instance="a"}', values: 60x30}
+      - {series: 'rabbit_qps_problems{job="q", instance="a", kind="policy"}', values: 0x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -39,6 +40,27 @@ tests:
           - {labels: '{alertname="RabbitQpsDestinationFull"}', value: 1}
           - {labels: '{alertname="RabbitQpsIngressBehind"}', value: 1}
           - {labels: '{alertname="RabbitQpsLongWait"}', value: 1}
+
+  - name: each kind of problem raises one alert, on any instance, until it is mended
+    interval: 1m
+    input_series:
+      - {series: 'rabbit_qps_problems{job="q", instance="a", kind="policy"}', values: 2x5 0x5}
+      - {series: 'rabbit_qps_problems{job="q", instance="b", kind="policy"}', values: 1x5 0x5}
+      - {series: 'rabbit_qps_problems{job="q", instance="a", kind="rules"}', values: 0x11}
+      - {series: 'rabbit_qps_problems{job="q", instance="b", kind="rules"}', values: 0x5 1x5}
+    alert_rule_test:
+      - alertname: RabbitQpsProblem
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: q, kind: policy, severity: warning}
+            exp_annotations:
+              summary: A problem of the kind policy needs an operator.
+              description: Run rabbit-qps status for the problem and the command that mends it. A standby's own problems are in its log and on its dashboard.
+    promql_expr_test:
+      - expr: count by (kind) (ALERTS{alertname="RabbitQpsProblem", alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{kind="rules"}', value: 1}
 
   - name: no instance at all
     interval: 1m
