@@ -150,16 +150,16 @@ func explain(message *amqp.Delivery, outcome rules.Outcome, steps []rules.Step) 
 	if err != nil {
 		e.Dead = cmp.Or(e.Dead, admin.Text(err.Error()))
 	}
-	if e.Dead != "" {
+	if outcome.Routes == nil {
+		outcome.Routes = []header.Route{spec.Route}
+	}
+	if e.Dead = cmp.Or(e.Dead, admin.Text(rules.Undeliverable(outcome.Routes, spec.MaxReady))); e.Dead != "" {
 		return e
 	}
 	if e.Key = admin.Text(spec.Key); e.Key != "" {
 		for _, claim := range append([]header.Claim{spec.Own}, spec.Shared...) {
 			e.Limits = append(e.Limits, explainedLimit{admin.Text(claim.Name), claim.PerSecond(), claim.Burst, claim.Cost})
 		}
-	}
-	if outcome.Routes == nil {
-		outcome.Routes = []header.Route{spec.Route}
 	}
 	for _, route := range outcome.Routes {
 		e.Destinations = append(e.Destinations, explainedRoute{admin.Text(route.Exchange), admin.Text(route.RoutingKey)})

@@ -56,8 +56,12 @@ rules:
 func TestRulesExplainShowsDeadLetters(t *testing.T) {
 	saveRules(t, "filters: {max_body: 10}\nrules: [{name: keyed, if: headers.user != nil, then: {key: headers.user}}]")
 	require.Contains(t, typed(t, "rules explain rules.yaml --to q --body-size 11").stdout, "skipped      keyed\n\ndead letter  filter max_body")
+	require.Regexp(t, "dead letter .*own", typed(t, "rules explain rules.yaml --to qps_ingress --header user=a").stdout)
 	require.Regexp(t, "dead letter .*qps-key", typed(t, "rules explain rules.yaml --to q").stdout)
 	require.Contains(t, typed(t, "rules explain rules.yaml --to q --header user=\x1b[2J").stdout, `key          "\x1b[2J"`)
+
+	saveRules(t, "rules: [{name: a, if: headers.a, then: {max_ready: 5}}, {name: b, if: headers.b, then: {key: 1, to: {exchange: x}}}]")
+	require.Regexp(t, "dead letter .*qps-max-ready", typed(t, "rules explain rules.yaml --to q --header a=1 --header b=1").stdout)
 }
 
 func TestRulesCommandsRefuseMistakes(t *testing.T) {

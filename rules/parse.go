@@ -28,11 +28,13 @@ type parser struct {
 	compiler *condition.Compiler
 	// index gives each rule's place by its name.
 	index map[string]int
+	// written gives each action's fields as they stand in the file.
+	written map[*action]map[string]*yaml.Node
 }
 
 // Parse compiles a rule file. An error begins with the file's name and the line.
 func Parse(name string, content []byte) (*Set, error) {
-	p := parser{document: document{name: name}, set: &Set{}, index: map[string]int{}}
+	p := parser{document: document{name: name}, set: &Set{}, index: map[string]int{}, written: map[*action]map[string]*yaml.Node{}}
 	fields := p.fields(p.read(content), "the file", "timezone", "filters", "rules")
 	p.compiler = condition.NewCompiler(p.zone(fields["timezone"]))
 	p.set.filters = p.filters(fields["filters"])
@@ -78,7 +80,13 @@ func (p *parser) rules(list *yaml.Node) {
 	for i := 0; i < len(nodes) && p.fault == nil; i++ {
 		p.rule(nodes[i], fields[i], i)
 	}
+	if p.fault == nil {
+		p.refuseDeadEnds()
+	}
 }
+
+// enter has the faults that follow name a rule.
+func (p *parser) enter(rule string) { p.within = fmt.Sprintf("rule %q: ", rule) }
 
 func (p *parser) ruleName(rule, node *yaml.Node, i int) string {
 	if node == nil {
@@ -98,7 +106,7 @@ func (p *parser) ruleName(rule, node *yaml.Node, i int) string {
 
 func (p *parser) rule(node *yaml.Node, fields map[string]*yaml.Node, i int) {
 	r := &p.set.rules[i]
-	p.within = fmt.Sprintf("rule %q: ", r.name)
+	p.enter(r.name)
 	switch {
 	case fields["then"] == nil && fields["else"] == nil:
 		p.fail(node, "it needs then or else; to count matches and do nothing, write then: {}")
@@ -124,6 +132,7 @@ func (p *parser) action(node *yaml.Node, field string, i int) *action {
 	}
 	fields := p.fields(node, field, actionFields...)
 	act := &action{next: i + 1, routing: p.routing(fields)}
+	p.written[act] = fields
 	p.settings(act, fields)
 	if p.flag(fields["stop"], "stop") {
 		act.next = len(p.set.rules)

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 // ownDestination stands for the destination that the publisher gave.
@@ -26,12 +28,24 @@ func (p *parser) routing(fields map[string]*yaml.Node) *routing {
 			r.remove = append(r.remove, t)
 		}
 	}
+	named := map[header.Route]bool{}
 	for _, node := range append(p.oneOrMore(fields["to"], "to"), p.oneOrMore(fields["add"], "add")...) {
 		t := p.target(node)
-		if t.name.regexp != nil {
+		name := t.name.text
+		switch route := t.route(name, ""); {
+		case t.name.regexp != nil && reserved.MatchString(name):
+			p.fail(node, "%q never matches: patterns leave out the names of the broker and of rabbit-qps", name)
+		case t.name.regexp != nil:
 			p.set.needsDirectory = true
-		} else if t.name.text != "" && r.removes(t.route(t.name.text, "")) {
-			p.fail(node, "%q is added and also removed; to replace every destination, use to", t.name.text)
+		case !t.exact():
+		case r.removes(route):
+			p.fail(node, "%q is added and also removed; to replace every destination, use to", name)
+		case isOurs(route):
+			p.fail(node, "%q is one of rabbit-qps's own, and cannot be a destination; to make a dead letter, use reject", name)
+		default:
+			if named[route] = true; len(named) > MaxRoutes {
+				p.fail(node, "there are too many destinations; a message may have %d", MaxRoutes)
+			}
 		}
 		r.add = append(r.add, t)
 	}

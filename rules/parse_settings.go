@@ -13,6 +13,8 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/rules/condition"
 )
 
+const limitPrefix = "qps-limit-"
+
 // settingHeaders maps an action's fields to the headers that they override.
 var settingHeaders = map[string]string{
 	"key":           "qps-key",
@@ -60,7 +62,7 @@ func (p *parser) settings(act *action, fields map[string]*yaml.Node) {
 	}
 	seen := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(limits)) {
-		header := "qps-limit-" + strings.ToLower(strings.TrimSpace(name))
+		header := limitPrefix + strings.ToLower(strings.TrimSpace(name))
 		if seen[header] {
 			p.fail(limits[name], "limit %q is there twice: letter case does not tell limits apart", name)
 		}
@@ -84,10 +86,13 @@ func (p *parser) sharedLimit(act *action, node *yaml.Node, header string) {
 	if fields["burst"] != nil {
 		text += " burst=" + p.text(fields["burst"], "burst")
 	}
-	p.fixedSetting(act, node, header, text)
-	if fields["cost"] != nil {
-		p.expressionSetting(act, fields["cost"], "cost", header, text+" cost=")
+	if fields["cost"] == nil {
+		p.fixedSetting(act, node, header, text)
+		return
 	}
+	// The 0 stands in for the expression's result, so that the rest is checked now.
+	p.fixedSetting(act, node, header, text+" cost=0")
+	p.expressionSetting(act, fields["cost"], "cost", header, text+" cost=")
 }
 
 // fixedSetting checks a value as it will be checked on a message.

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/rabbit-qps/rabbit-qps/mgmt"
 	"github.com/rabbit-qps/rabbit-qps/qps/header"
 	"github.com/rabbit-qps/rabbit-qps/rules/condition"
 )
@@ -52,6 +54,9 @@ func (p pattern) matches(name string) bool {
 	return name == p.text
 }
 
+// exact is true for an entry that always stands for the one name that it gives.
+func (t *target) exact() bool { return t.name.text != "" && t.name.regexp == nil }
+
 func (t *target) route(name, routingKey string) header.Route {
 	switch {
 	case !t.exchange:
@@ -71,6 +76,22 @@ func (t *target) covers(r header.Route) bool {
 
 func (r *routing) removes(route header.Route) bool {
 	return slices.ContainsFunc(r.remove, func(t *target) bool { return t.covers(route) })
+}
+
+func isOurs(route header.Route) bool {
+	return mgmt.OwnExchange(route.Exchange) || route.Exchange == "" && mgmt.OwnQueue(route.RoutingKey)
+}
+
+// Undeliverable says why a message with these destinations is a dead letter
+// whatever exists on the broker, if it is. There must be at least one.
+func Undeliverable(routes []header.Route, maxReady int) string {
+	if i := slices.IndexFunc(routes, isOurs); i >= 0 {
+		return fmt.Sprintf("its destination, %q, is one of rabbit-qps's own", cmp.Or(routes[i].Exchange, routes[i].RoutingKey))
+	}
+	if maxReady > 0 && routes[0].Exchange != "" {
+		return fmt.Sprintf("qps-max-ready needs a queue as the first destination, not exchange %q", routes[0].Exchange)
+	}
+	return ""
 }
 
 // itinerary is one message's destinations while the rules run.
