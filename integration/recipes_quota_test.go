@@ -115,6 +115,7 @@ func TestRecipeObeyingRetryAfter(t *testing.T) {
 	t.Parallel()
 	for name, format := range map[string]func(until time.Time) string{
 		"seconds": func(until time.Time) string { return fmt.Sprint(int(time.Until(until).Seconds()) + 1) },
+		"decimal": func(until time.Time) string { return fmt.Sprintf("%.1f", time.Until(until).Seconds()+0.1) },
 		"date":    func(until time.Time) string { return until.Add(time.Second).UTC().Format(http.TimeFormat) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -134,5 +135,22 @@ func TestRecipeObeyingRetryAfter(t *testing.T) {
 			assert.NotEmpty(t, refused)
 			assert.LessOrEqual(t, len(refused), 1+partnerMaxReady+int(partnerRate*rig.Jitter.Seconds()))
 		})
+	}
+}
+
+func TestRecipeHoldsForWhatRetryAfterSays(t *testing.T) {
+	k := newKitchen(t)
+	answers := []string{"2.0", "soon", "0.25", "-1", "1000000000", "Sun, 06 Nov 1994 08:49:37 GMT"}
+	want := []int32{2000, 1000, 250, 1000, 0, 0}
+	holds := k.consume(t, "holds seen")
+	require.NoError(t, k.Channel().QueueBind("holds seen", "hold", "qps_control", false, nil))
+	newPartnerAPI(t, func(int) (answer string) {
+		if len(answers) > 0 {
+			answer, answers = answers[0], answers[1:]
+		}
+		return answer
+	}).work(t, k, 1)
+	for i, hold := range holds.Expect(len(want)) {
+		assert.EqualValues(t, want[i], hold.Headers["qps-hold"])
 	}
 }

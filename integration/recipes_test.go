@@ -145,6 +145,28 @@ func TestRecipeCeleryRetriesStayThrottled(t *testing.T) {
 	awaitReleased(t, k.Rig, 6)
 }
 
+func TestRecipeCeleryKeepsItsRoutesAndFindsTheKey(t *testing.T) {
+	k := newKitchen(t)
+	k.Env = []string{"PYTHONPATH=" + k.dir, "PYTHONDONTWRITEBYTECODE=1", "TZ=America/Los_Angeles"}
+	script := rig.Path(t, "integration/testdata/celery_routes.py")
+	worker := k.python(script, "worker")
+	worker.AwaitLog("ready.")
+	k.python(script, "call").Output()
+
+	want := []string{
+		"decorated by mail for ann", "called by mail for bob", "routed by reports for cy", "topical by feeds/feed.new for dee",
+		"keywords by celery for eve", "first by celery for fay", "second by reports for gus", "grouped by celery for hal",
+		"retried by mail for ida", "retried by mail for ida", "connected by celery for jo", "due by celery for kim",
+	}
+	worker.AwaitLogCount(" ran: ", len(want))
+	var got []string
+	for _, line := range regexp.MustCompile(` ran: (.*)`).FindAllStringSubmatch(worker.Log(), -1) {
+		got = append(got, line[1])
+	}
+	assert.ElementsMatch(t, want, got)
+	awaitReleased(t, k.Rig, 12)
+}
+
 func TestRecipeLeavingTheDelayedMessagePlugin(t *testing.T) {
 	jobs := newKitchen(t).cook(t, "reminders.py", "emails", 3)
 	assert.Equal(t, []string{"now", "sooner", "later"}, []string{jobs[0].Text, jobs[1].Text, jobs[2].Text})
