@@ -33,6 +33,7 @@ const signalEcho = 500 * time.Millisecond
 func commands() []*cli.Command {
 	return []*cli.Command{
 		startCommand(),
+		sidecarCommand(),
 		initCommand(),
 		cleanCommand(),
 		statusCommand(),
@@ -118,6 +119,9 @@ func newApp(version string, stdin io.Reader, stdout, stderr io.Writer) *cli.App 
 
 func run(ctx context.Context, app *cli.App, args []string) int {
 	arranged, err := arrange(app, args)
+	if err != nil {
+		arranged, err = sidecarDespite(err, app, args)
+	}
 	if err == nil {
 		err = app.RunContext(ctx, append([]string{app.Name}, arranged...))
 	}
@@ -138,12 +142,16 @@ func unfinished(err error) error {
 
 // report writes an error as one harmless line, and returns its exit code.
 func report(stderr io.Writer, err error) int {
-	line := strings.Join(strings.FieldsFunc(err.Error(), unicode.IsControl), " ")
-	_, _ = fmt.Fprintln(stderr, "rabbit-qps:", config.Redact(line))
+	_, _ = fmt.Fprintln(stderr, "rabbit-qps:", harmless(err))
 	if errors.As(err, new(wrongUsage)) {
 		return exitUsage
 	}
 	return exitFailure
+}
+
+// harmless is an error's text on one line, with no password and nothing for a terminal to act on.
+func harmless(err error) string {
+	return config.Redact(strings.Join(strings.FieldsFunc(err.Error(), unicode.IsControl), " "))
 }
 
 type wrongUsage struct{ error }

@@ -20,7 +20,8 @@ spec:
               - name: rabbitmq
               - name: rabbit-qps
                 image: rabbit-qps
-                args: [start]
+                # Unlike start, it stays up after a fault, so the broker stays in its Service.
+                args: [sidecar]
                 env:
                   - name: RABBIT_CONN_STRING
                     value: amqp://localhost:5672/
@@ -36,12 +37,7 @@ spec:
                 ports:
                   - name: qps
                     containerPort: 8080
-                # No readiness probe: failing one would take the broker out of its Service.
-                livenessProbe:
-                  httpGet:
-                    path: /healthz
-                    port: qps
-                  timeoutSeconds: 5
+                # No probes: a container that is unready or restarting takes the broker out of its Service.
                 resources:
                   requests:
                     cpu: 250m
@@ -64,6 +60,8 @@ spec:
                 secret:
                   # The cluster's name, then -default-user.
                   secretName: rabbitmq-default-user
+                  # Or a wrong name here would keep the whole pod from starting.
+                  optional: true
                   items:
                     - {key: username, path: username}
                     - {key: password, path: password}
