@@ -248,6 +248,16 @@ rules:
 	require.Zero(t, r.Ready("team.payroll"))
 }
 
+func TestCCCannotReachAQueueThatARuleRemoves(t *testing.T) {
+	r, _, _ := ruledRig(t, `rules: [{name: closed, then: {key: 1, delay: 0, remove: "bill*"}}]`, "billing", "audit")
+	p := r.Publisher()
+	p.Text("removed", amqp.Table{"CC": []any{"audit", "billing"}})
+	p.Text("allowed", amqp.Table{"CC": []any{"audit"}})
+	requireRuleRefusals(t, r, map[string]string{"removed": `its CC names queue "billing"`})
+	require.Equal(t, []string{"allowed"}, r.Inbox("audit").Expect(1).Bodies())
+	require.Zero(t, r.Ready("billing"))
+}
+
 func TestRulesReload(t *testing.T) {
 	sendTo := func(queue string) string {
 		return "rules:\n  - name: route\n    then: {key: 1, delay: 0, to: " + queue + "}\n"

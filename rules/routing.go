@@ -101,6 +101,8 @@ type itinerary struct {
 	own       header.Route
 	// routes is nil until an action touches it.
 	routes []header.Route
+	// removedCopies are the queues in its CC header that an action has removed.
+	removedCopies []header.Route
 }
 
 func (it *itinerary) apply(r *routing) (refusal string) {
@@ -114,6 +116,12 @@ func (it *itinerary) apply(r *routing) (refusal string) {
 	it.routes = slices.DeleteFunc(it.routes, func(route header.Route) bool {
 		return r.clear || r.removeOwn && route == it.own || r.removes(route)
 	})
+	copies, _ := it.delivery.Headers["CC"].([]any)
+	for _, copied := range copies {
+		if name, _ := header.Text(copied); r.removes(header.Route{RoutingKey: name}) {
+			it.removedCopies = append(it.removedCopies, header.Route{RoutingKey: name})
+		}
+	}
 	for _, t := range r.add {
 		names, refusal := []string{t.name.text}, ""
 		switch {
@@ -145,6 +153,12 @@ func (it *itinerary) apply(r *routing) (refusal string) {
 }
 
 func (it *itinerary) result() (routes []header.Route, refusal string) {
+	// The broker reads CC at the first destination, as names of queues if that is one.
+	for _, route := range it.removedCopies {
+		if len(it.routes) > 0 && it.routes[0].Exchange == "" && !slices.Contains(it.routes, route) {
+			return nil, fmt.Sprintf("its CC names queue %.64q, which the rules remove", route.RoutingKey)
+		}
+	}
 	switch {
 	case it.routes == nil, len(it.routes) == 1 && it.routes[0] == it.own:
 		return nil, ""
