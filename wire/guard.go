@@ -19,6 +19,7 @@ const (
 
 	methodFrame = 1
 	headerFrame = 2
+	bodyFrame   = 3
 )
 
 var errNotAMQP = errors.New("the answer is not AMQP")
@@ -34,6 +35,7 @@ type guard struct {
 	// The current frame is one of these: bytes still in source, or a copy.
 	passing int
 	copied  []byte
+	bodies  bodyWatcher
 }
 
 func newGuard(source io.Reader) *guard {
@@ -71,6 +73,9 @@ func (g *guard) Read(p []byte) (int, error) {
 }
 
 func (g *guard) nextFrame() error {
+	if g.copied = g.bodies.eraser(); g.copied != nil {
+		return nil
+	}
 	start, err := g.source.Peek(frameStart)
 	if err != nil {
 		return err
@@ -81,6 +86,9 @@ func (g *guard) nextFrame() error {
 	}
 	g.greeted = true
 	size := int(payloadSize) + frameOverhead
+	if kind == bodyFrame {
+		g.bodies.noteBody(start, payloadSize)
+	}
 	if kind != headerFrame {
 		g.passing = size
 		return nil
@@ -94,6 +102,7 @@ func (g *guard) nextFrame() error {
 			return err
 		}
 		if flawIn(frame, frameSize) == "" {
+			g.bodies.noteHeader(frame)
 			g.passing = size
 			return nil
 		}
@@ -105,6 +114,7 @@ func (g *guard) nextFrame() error {
 	if flaw := flawIn(frame, frameSize); flaw != "" {
 		frame = stub(frame, flaw, frameSize)
 	}
+	g.bodies.noteHeader(frame)
 	g.copied = frame
 	return nil
 }

@@ -15,7 +15,6 @@ import (
 
 const (
 	testFrameSize  = 131072
-	bodyFrame      = 3
 	heartbeatFrame = 8
 )
 
