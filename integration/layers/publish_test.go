@@ -164,9 +164,8 @@ func TestContractPublisherTellsOutcomesApart(t *testing.T) {
 	requireOnceInOrder(t, r, "late", []*message{late})
 }
 
-func TestContractBadRoutesLeaveHealthyTrafficAlone(t *testing.T) { floodWithBadRoutes(t, 200) }
-
-func floodWithBadRoutes(t *testing.T, each int) {
+func TestContractBadRoutesLeaveHealthyTrafficAlone(t *testing.T) {
+	const each = 200
 	r := rig.New(t)
 	declareExchange(t, r, "locked", "direct")
 	declareExchange(t, r, "events", "topic")
@@ -199,7 +198,7 @@ func floodWithBadRoutes(t *testing.T, each int) {
 			bad[reason] = append(bad[reason], p.text(to, reason, "bad"))
 		}
 	}
-	rig.Await(t, 3*rig.Patience, "the bad messages", func() bool { return p.refusals.Load() >= int64(4*each) })
+	rig.Await(t, 3*rig.Patience, "the bad messages", func() bool { return p.refusals.Load() >= 4*each })
 	healthy := map[string][]*message{}
 	for queue, stop := range streams {
 		healthy[queue] = stop()
@@ -295,6 +294,53 @@ func TestContractATooLargeBodyDisturbsNoOther(t *testing.T) {
 	tooLarge = append(tooLarge, sized(limit+1))
 	p.settle()
 	requireOutcome(t, publish.TooLarge, "max_message_size of 524288", tooLarge...)
+}
+
+func TestAnExchangeDeletedWhileUnusedRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	declareExchange(t, r, "doomed", "direct")
+	declareExchange(t, r, "other", "direct")
+	doomed, other := bound(t, r, "doomed", "doomed", "k"), bound(t, r, "other", "other", "k")
+	p := startPublisher(t, r.Endpoints)
+	p.text(doomed, "", "")
+	p.settle()
+	require.NoError(t, r.Channel().ExchangeDelete("doomed", false, false))
+	time.Sleep(1100 * time.Millisecond) // A route is trusted for a second.
+	healthy := []*message{p.text(other, "key", "first")}
+	p.settle()
+	for n := range 200 {
+		healthy = append(healthy, p.text(other, "key", strconv.Itoa(n)))
+	}
+	bad := p.text(doomed, "", "")
+	p.settle()
+	requireOutcome(t, publish.Forbidden, "no exchange 'doomed'", bad)
+	requireOnceInOrder(t, r, "other", healthy)
+}
+
+func TestAStuckQueueDelaysNoOtherOutcome(t *testing.T) {
+	t.Parallel()
+	broker := rig.NewBroker(t, rig.BrokerOptions{})
+	r := broker.Rig()
+	r.Queue("stuck", nil)
+	control := func(verb string) {
+		broker.Nodes[0].Ctl("eval", fmt.Sprintf(`{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<%q>>, queue, <<"stuck">>)), sys:%s(amqqueue:get_pid(Q)).`, r.Vhost, verb))
+	}
+	control("suspend")
+	p := startPublisher(t, r.Endpoints)
+	stuck := p.text(header.Route{RoutingKey: "stuck"}, "stuck", "")
+	var healthy []*message
+	for n := range 50 {
+		// Each body is the largest yet.
+		healthy = append(healthy, p.text(toWork, "key", string(make([]byte, 5000+n))))
+		time.Sleep(5 * time.Millisecond)
+	}
+	rig.Await(t, rig.Patience, "all but the stuck one", func() bool { return p.answered.Load() == 50 })
+	t.Logf("median %v, most %v", percentile(healthy, 50), percentile(healthy, 100))
+	control("resume")
+	p.settle()
+	requireOnceInOrder(t, r, "stuck", []*message{stuck})
+	requireOnceInOrder(t, r, rig.Destination, healthy)
 }
 
 func TestPublisherWritesNothingWithoutTheLease(t *testing.T) {
