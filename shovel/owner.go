@@ -8,6 +8,7 @@ import (
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
 	"github.com/rabbit-qps/rabbit-qps/rules"
+	"github.com/rabbit-qps/rabbit-qps/shovel/audit"
 )
 
 const (
@@ -63,6 +64,10 @@ func takeOwnership(stop context.Context, c *session, l *lease) (*owner, error) {
 	if c.listing, err = c.api.List(ctx); err != nil {
 		return nil, err
 	}
+	version, _ := c.consume.Properties["version"].(string)
+	auditor := audit.New(c.api, audit.Installation{Names: c.names, Vhost: c.cfg.Vhost(), QueueType: c.queueType, Survey: c.survey, BrokerVersion: version}, c.problems, c.log)
+	auditor.Check(ctx)
+	c.tasks.Go(func() { auditor.Run(c.ctx) })
 	if err := o.displaceOriginal(ctx); err != nil {
 		return nil, err
 	}

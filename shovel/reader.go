@@ -10,6 +10,7 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
 	"github.com/rabbit-qps/rabbit-qps/qps/header"
+	"github.com/rabbit-qps/rabbit-qps/shovel/audit"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
@@ -22,10 +23,11 @@ type reader struct {
 	o *owner
 	// impersonates asks once whether we may publish with another's user_id.
 	impersonates func() bool
+	loops        audit.Loops
 }
 
 func newReader(o *owner) *reader {
-	return &reader{o, sync.OnceValue(func() bool {
+	return &reader{o: o, impersonates: sync.OnceValue(func() bool {
 		ch, err := o.release.Channel()
 		if err != nil || ch.Confirm(false) != nil {
 			return false
@@ -124,7 +126,7 @@ func (r *reader) read(d *amqp.Delivery, e envelope) *parcel {
 	case headerBytes > room || len(d.Headers) > maxHeaders:
 		p.fault = fmt.Sprintf("its %d headers take about %d bytes; accepted: %d headers in %d bytes", len(d.Headers), headerBytes, maxHeaders, room)
 	default:
-		p.fault = r.checkRoutes(p)
+		p.fault = r.checkRoutes(d, p)
 	}
 	return p
 }
@@ -141,7 +143,7 @@ func (p *parcel) envelopeBytes() (bytes int) {
 }
 
 // checkRoutes finds what the broker would not report, or would punish.
-func (r *reader) checkRoutes(p *parcel) (fault string) {
+func (r *reader) checkRoutes(d *amqp.Delivery, p *parcel) (fault string) {
 	routes := p.destinations()
 	for _, route := range routes {
 		switch {
@@ -150,6 +152,10 @@ func (r *reader) checkRoutes(p *parcel) (fault string) {
 		case mgmt.OwnExchange(route.Exchange), route.Exchange == "" && mgmt.OwnQueue(route.RoutingKey):
 			return fmt.Sprintf("its destination, %s, is one of rabbit-qps's own", describe(route))
 		}
+	}
+	from := header.Route{Exchange: d.Exchange, RoutingKey: d.RoutingKey}
+	if loop := r.loops.Check(from, routes, func(key string) []header.Route { return r.reroute(*d, p.Route.Exchange, key) }); loop != "" {
+		return loop
 	}
 	first := routes[0]
 	if cc := field[[]any](p.content.Headers, ccHeader); len(cc) > 0 && first.Exchange == "" {
@@ -170,6 +176,18 @@ func (r *reader) checkRoutes(p *parcel) (fault string) {
 		p.Counted = first.RoutingKey
 	}
 	return ""
+}
+
+// reroute gives the destinations that a message would have with another routing key.
+func (r *reader) reroute(d amqp.Delivery, exchange, routingKey string) []header.Route {
+	if live := r.o.rules.Load(); live != nil {
+		set := live.Current()
+		d.RoutingKey = routingKey
+		if outcome, _ := set.Explain(&d, r.o.clock.wall(), r.o.directoryFor(set)); outcome.Routes != nil || outcome.Reject != "" {
+			return outcome.Routes
+		}
+	}
+	return []header.Route{{Exchange: exchange, RoutingKey: routingKey}}
 }
 
 func describe(r header.Route) string {
