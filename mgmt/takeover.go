@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -15,14 +16,26 @@ const routingSettles = 200 * time.Millisecond
 // TakeOver sends all new messages to ingress in place of the original's queues,
 // which it leaves to be drained. Call it after Declare. It can be repeated, and
 // after an interruption at any step each message still goes to exactly one queue.
+//
+// Remove stray bindings first. One would take what an unbound key queue no longer
+// does, so beside it ingress is bound early, and messages may arrive twice.
 func (c *Client) TakeOver(ctx context.Context, conn *amqp.Connection, listing Listing) error {
+	names, t := c.names, openTopology(conn)
+	defer t.close()
 	if len(listing.Legacy) > 0 {
+		strays, err := c.StrayBindings(ctx)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(strays, func(b Binding) bool { return b.Source == names.Exchange }) {
+			if t.bindIngress(names); t.err != nil {
+				return t.err
+			}
+		}
 		if err := c.unbindKeyQueues(ctx, listing.Legacy); err != nil {
 			return err
 		}
 	}
-	names, t := c.names, openTopology(conn)
-	defer t.close()
 	t.bindIngress(names)
 	if !listing.LegacyUnknown {
 		return t.err

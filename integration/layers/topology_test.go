@@ -262,3 +262,30 @@ func TestDeclareKeepsAnInstallationsDisconnectedTimeout(t *testing.T) {
 		})
 	}
 }
+
+func TestTakeOverBesideAStrayThatStaysLosesNothing(t *testing.T) {
+	r := rig.New(t)
+	layOutOriginal(t, r)
+	r.Queue("tap", nil)
+	require.NoError(t, r.Channel().QueueBind("tap", "", names.Exchange, false, nil))
+	cfg := leastPrivileged(t, r, config.Options{})
+	client, conn, publisher := mgmt.NewClient(cfg), dial(t, cfg), r.Publisher()
+	require.NoError(t, mgmt.Declare(conn.Connection, names, config.Classic, survey(t, client, config.Classic)))
+	listing, done := list(t, client), make(chan error, 1)
+	go func() { done <- client.TakeOver(t.Context(), conn.Connection, listing) }()
+	missing := map[string]bool{}
+	for finished := false; !finished; publisher.Flush() {
+		finished = len(done) > 0
+		body := fmt.Sprint(len(missing))
+		missing[body] = true
+		publisher.Text(body, amqp.Table{"qps-key": 1.5})
+	}
+	require.NoError(t, <-done)
+	for _, queue := range []string{"qps_key_1.5", names.Ingress} {
+		ready := r.Ready(queue)
+		for _, body := range r.Inbox(queue).Await(ready).Bodies() {
+			delete(missing, body)
+		}
+	}
+	require.Empty(t, missing)
+}

@@ -50,7 +50,7 @@ func New(api *mgmt.Client, of Installation, board *problem.Board, log *slog.Logg
 }
 
 // Check audits once, and returns when it is done or ctx ends. It must not overlap Run.
-// Call it before mgmt.TakeOver, during which a stray binding would take messages.
+// Call it before mgmt.TakeOver, during which a stray binding would have messages repeat.
 func (a *Audit) Check(ctx context.Context) {
 	a.each(func(c *check) { a.once(ctx, c) })
 }
