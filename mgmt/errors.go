@@ -70,6 +70,10 @@ func (c *Client) explainUnauthorized(target *endpoint, r request, reason string)
 	switch {
 	case reason == "Not management user":
 		return wire.AsPermanent(fmt.Errorf("user %q may not use the management API at %s: give it the management tag with rabbitmqctl set_user_tags", target.User, target.URL))
+	case strings.Contains(reason, "basic auth disabled"):
+		return wire.AsPermanent(fmt.Errorf("the management API at %s accepts no password, because management.disable_basic_auth is true: set it to false in rabbitmq.conf", target.URL))
+	case strings.Contains(reason, "only log in via localhost"):
+		return wire.AsPermanent(fmt.Errorf("the management API at %s accepts user %q only from the broker's own host: give another user in --management", target.URL, target.User))
 	case strings.Contains(strings.ToLower(reason), "access"):
 		return notPermitted(r.action, reason)
 	default:
