@@ -5,29 +5,27 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/rabbit-qps/rabbit-qps/config"
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
-	"github.com/rabbit-qps/rabbit-qps/wire"
+	"github.com/rabbit-qps/rabbit-qps/problem"
 )
 
-const (
-	directReplyTo = "amq.rabbitmq.reply-to"
-	answerTimeout = 15 * time.Second
-	// purgeTimeout is longer because a purge may have to read an overflow queue.
-	purgeTimeout = 5 * time.Minute
-)
+const answerTimeout = 15 * time.Second
 
 // Client gives commands as the account in its Config, so the broker decides
 // what it may do. It reconnects when it must, and is safe for concurrent use.
 type Client struct {
-	cfg   config.Config
-	names mgmt.Names
+	cfg        config.Config
+	names      mgmt.Names
+	management *mgmt.Client
+	// cannotCount is set once the broker has refused to count the instances.
+	cannotCount atomic.Bool
 
 	mu     sync.Mutex
 	link   *link
@@ -36,7 +34,7 @@ type Client struct {
 
 // Connect logs in to the broker.
 func Connect(ctx context.Context, cfg config.Config) (*Client, error) {
-	c := &Client{cfg: cfg, names: mgmt.NewNames(cfg.Namespace)}
+	c := &Client{cfg: cfg, names: mgmt.NewNames(cfg.Namespace), management: mgmt.NewClient(cfg)}
 	if _, err := c.connected(ctx); err != nil {
 		return nil, err
 	}
@@ -76,74 +74,27 @@ func (c *Client) Do(ctx context.Context, verb Verb, request Request) (Reply, err
 	if err != nil {
 		return Reply{}, err
 	}
-	if l.blocked.Load() {
-		return Reply{}, ErrBlocked
-	}
-	timeout := answerTimeout
-	if verb == VerbPurge {
-		timeout = purgeTimeout
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, ErrNoAnswer)
+	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, ErrNoAnswer)
 	defer cancel()
-
-	// The library's calls take no context, and hang on a blocked connection.
+	changes := verb != VerbStatus && verb != VerbPeek
+	if changes {
+		if err := l.tryPublish(ctx, c.names.Admin, string(verb)); err != nil {
+			return Reply{}, explain(err, string(verb))
+		}
+	}
 	var reply Reply
-	done := make(chan error, 1)
-	go func() {
-		var err error
+	err = l.run(ctx, func() (err error) {
 		reply, err = c.call(ctx, l.conn, verb, request)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return reply, explain(err, string(verb))
-	case <-l.nextBlock():
-		return Reply{}, fmt.Errorf("%w; the command may still run when the alarm clears", ErrBlocked)
-	case <-ctx.Done():
-		return Reply{}, context.Cause(ctx)
-	}
-}
-
-// call uses a channel of its own, so that a refusal closes nobody else's, and
-// the only reply that can arrive is its own.
-func (c *Client) call(ctx context.Context, conn *wire.Conn, verb Verb, request Request) (Reply, error) {
-	body, err := json.Marshal(request)
-	if err != nil {
-		return Reply{}, err
-	}
-	ch, err := conn.Channel()
-	if err != nil {
-		return Reply{}, err
-	}
-	defer func() { _ = ch.Close() }()
-	whyClosed := watchClose(ch)
-	returned := ch.NotifyReturn(make(chan amqp.Return, 1))
-	replies, err := ch.Consume(directReplyTo, "", true, false, false, false, nil)
-	if err != nil {
-		return Reply{}, err
-	}
-	err = ch.PublishWithContext(ctx, c.names.Admin, string(verb), true, false, amqp.Publishing{
-		ContentType: "application/json",
-		ReplyTo:     directReplyTo,
-		Expiration:  strconv.FormatInt(answerTimeout.Milliseconds(), 10),
-		Body:        body,
+		return err
 	})
-	if err != nil {
-		return Reply{}, err
+	switch {
+	case err == nil:
+		return reply, nil
+	case changes && errors.Is(err, ErrBlocked):
+		return Reply{}, fmt.Errorf("%w; the command may still run when the alarm clears", err)
+	default:
+		return Reply{}, explain(err, string(verb))
 	}
-	select {
-	case delivery, open := <-replies:
-		if open {
-			return decodeReply(delivery.Body)
-		}
-	case _, open := <-returned:
-		if open {
-			return Reply{}, ErrNoOwner
-		}
-	case <-ctx.Done():
-		return Reply{}, context.Cause(ctx)
-	}
-	return Reply{}, whyClosed()
 }
 
 func decodeReply(body []byte) (Reply, error) {
@@ -170,5 +121,6 @@ func (c *Client) Status(ctx context.Context, request Request) (Status, error) {
 	status := *reply.Status
 	status.Keys = append([]KeyStatus{}, status.Keys...)
 	status.Namespaces = append([]string{}, status.Namespaces...)
+	status.Problems = append([]problem.Problem{}, status.Problems...)
 	return status, nil
 }

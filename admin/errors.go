@@ -13,11 +13,14 @@ var (
 	ErrNoOwner      = errors.New("no owner is running: `rabbit-qps start` is not releasing in this vhost and namespace")
 	ErrNotInstalled = errors.New("no owner has run in this vhost and namespace: check --connection and --namespace, or run `rabbit-qps start`")
 	ErrNoAnswer     = errors.New("the owner did not answer in time; it may still carry out the command")
+	ErrOwnerGone    = errors.New("the owner stopped before it answered: the command may or may not have been carried out; check with status, or repeat it")
 	ErrBlocked      = errors.New("the broker has a memory or disk alarm and accepts nothing")
 	ErrBusy         = errors.New("another command is reading the dead letters; try again when it has finished")
 	ErrForbidden    = errors.New("permission refused")
 	ErrInvalid      = errors.New("bad argument")
 
+	errNoInstance = fmt.Errorf("%w; only if one was until a moment ago can it have carried out the command", ErrNoOwner)
+	errNoConfirm  = errors.New("the broker did not confirm the letters in time")
 	errDeadSilent = errors.New("the dead queue does not answer: check that most of its nodes are up")
 )
 

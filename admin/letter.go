@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"maps"
 	"strings"
 	"time"
@@ -23,10 +24,13 @@ type DeadFilter struct {
 	Key Text `json:"key,omitempty"`
 	// Reason is any part of the error, in any letter case.
 	Reason Text `json:"reason,omitempty"`
+	// Until leaves out the letters that died later. A count alone does not, since
+	// those that die while the queue is rotated stand among the older ones.
+	Until time.Time `json:"until,omitzero"`
 }
 
 func (f DeadFilter) matches(l letter) bool {
-	return (f.Key == "" || f.Key == l.parked("key")) &&
+	return (f.Key == "" || f.Key == l.parked("key")) && (f.Until.IsZero() || !l.died().After(f.Until)) &&
 		strings.Contains(strings.ToLower(string(l.reason())), strings.ToLower(string(f.Reason)))
 }
 
@@ -42,31 +46,38 @@ func (l letter) parked(field string) Text { return Text(fieldText(l.bookkeeping(
 
 func (l letter) reason() Text { return Text(fieldText(l.Headers[ErrorHeader])) }
 
+func (l letter) died() time.Time {
+	if at, ok := l.bookkeeping()["at"].(int64); ok {
+		return time.Unix(0, at)
+	}
+	return time.Time{}
+}
+
 func (l letter) describe() Message {
+	l.UserId = cmp.Or(l.UserId, string(l.parked("user")))
 	m := Describe(Republish(amqp.Delivery(l)))
 	for _, name := range append([]string{ErrorHeader, ParkedHeader}, RedeliveryHeaders...) {
 		delete(m.Headers, Text(name))
 	}
 	m.Key, m.Exchange, m.Destination, m.Error = l.parked("key"), l.parked("exchange"), l.parked("to"), l.reason()
-	if at, ok := l.bookkeeping()["at"].(int64); ok {
-		m.At = time.Unix(0, at)
-	}
+	m.At = l.died()
 	return m
 }
 
-// forReplay hides the user_id, for which the broker would close the channel of
-// any other account.
-func (l letter) forReplay() amqp.Publishing {
+// copy is the letter as it was stored, but that it hides the user_id, for which the
+// broker would close the channel of any other account.
+func (l letter) copy() amqp.Publishing {
 	p := Republish(amqp.Delivery(l))
-	if p.UserId == "" {
-		return p
+	p.Headers = make(amqp.Table, len(l.Headers)+1)
+	maps.Copy(p.Headers, l.Headers)
+	for _, name := range RedeliveryHeaders {
+		delete(p.Headers, name)
 	}
-	parked := amqp.Table{"user": p.UserId}
-	maps.Copy(parked, l.bookkeeping())
-	headers := amqp.Table{}
-	maps.Copy(headers, p.Headers)
-	headers[ParkedHeader] = parked
-	p.Headers, p.UserId = headers, ""
+	if p.UserId != "" {
+		parked := amqp.Table{"user": p.UserId}
+		maps.Copy(parked, l.bookkeeping())
+		p.Headers[ParkedHeader], p.UserId = parked, ""
+	}
 	return p
 }
 

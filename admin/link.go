@@ -13,10 +13,9 @@ import (
 // link is a connection that knows when a resource alarm blocks it. A blocked
 // one is kept: the broker would not notice its closing, so they would pile up.
 type link struct {
-	conn    *wire.Conn
-	blocked atomic.Bool
-	// block is closed when the connection becomes blocked, and replaced when that ends.
-	block atomic.Pointer[chan struct{}]
+	conn *wire.Conn
+	// flow is replaced when an alarm clears.
+	flow atomic.Pointer[context.Context]
 }
 
 func dial(ctx context.Context, cfg config.Config) (*link, error) {
@@ -25,22 +24,63 @@ func dial(ctx context.Context, cfg config.Config) (*link, error) {
 		return nil, err
 	}
 	l := &link{conn: conn}
-	l.block.Store(new(make(chan struct{})))
-	go l.watch(conn.NotifyBlocked(make(chan amqp.Blocking, 1)))
+	go l.watch(conn.NotifyBlocked(make(chan amqp.Blocking, 1)), l.resume())
 	return l, nil
 }
 
-func (l *link) watch(changes <-chan amqp.Blocking) {
+func (l *link) watch(changes <-chan amqp.Blocking, block context.CancelCauseFunc) {
 	for change := range changes {
-		switch was := l.blocked.Swap(change.Active); {
-		case change.Active && !was:
-			close(*l.block.Load())
-		case was && !change.Active:
-			l.block.Store(new(make(chan struct{})))
+		if change.Active {
+			block(AlarmError{Text(change.Reason)})
+		} else if l.flowing().Err() != nil {
+			block = l.resume()
 		}
 	}
 }
 
-func (l *link) nextBlock() <-chan struct{} { return *l.block.Load() }
+func (l *link) resume() (block context.CancelCauseFunc) {
+	flow, block := context.WithCancelCause(context.Background())
+	l.flow.Store(&flow)
+	return block
+}
+
+// flowing ends, with an AlarmError as its cause, when the connection is blocked.
+func (l *link) flowing() context.Context { return *l.flow.Load() }
+
+// run waits for do unless ctx ends or the connection is blocked. The library's
+// calls take no context, and hang on a blocked connection.
+func (l *link) run(ctx context.Context, do func() error) error {
+	flow := l.flowing()
+	if flow.Err() != nil {
+		return context.Cause(flow)
+	}
+	done := make(chan error, 1)
+	go func() { done <- do() }()
+	select {
+	case err := <-done:
+		return err
+	case <-flow.Done():
+		return context.Cause(flow)
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// tryPublish finds out whether a publish would meet a refusal or an alarm. It
+// rolls its own back, since one that is blocked takes effect when the alarm clears.
+func (l *link) tryPublish(ctx context.Context, exchange, routingKey string) error {
+	return l.run(ctx, func() error {
+		ch, err := l.conn.Channel()
+		if err != nil {
+			return err
+		}
+		defer func() { _ = ch.Close() }()
+		whyClosed := watchClose(ch)
+		if ch.Tx() != nil || ch.Publish(exchange, routingKey, false, false, amqp.Publishing{Body: []byte("{}")}) != nil || ch.TxRollback() != nil {
+			return whyClosed()
+		}
+		return nil
+	})
+}
 
 func (l *link) close() { _ = l.conn.Close() }

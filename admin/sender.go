@@ -65,11 +65,11 @@ func (s *Sender) Send(ctx context.Context, routingKey string, p amqp.Publishing)
 // Flush waits until all that was sent is in a queue.
 func (s *Sender) Flush(ctx context.Context) error {
 	for ; len(s.unconfirmed) > 0; s.unconfirmed = s.unconfirmed[1:] {
-		confirmation := s.unconfirmed[0]
+		confirmation, flow := s.unconfirmed[0], s.link.flowing()
 		select {
 		case <-confirmation.Done():
-		case <-s.link.nextBlock():
-			return ErrBlocked
+		case <-flow.Done():
+			return context.Cause(flow)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

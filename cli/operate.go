@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/urfave/cli/v2"
 
@@ -37,10 +38,30 @@ func ask(c *cli.Context, verb admin.Verb, request admin.Request) (reply admin.Re
 
 // steer gives a command that changes a key, and then says what is now so.
 func steer(c *cli.Context, verb admin.Verb, request admin.Request, outcome string) error {
-	if _, err := ask(c, verb, request); err != nil {
+	reply, err := ask(c, verb, request)
+	if err != nil {
 		return err
 	}
-	return say(c, "%s: %s", request.Key.Shown(), outcome)
+	return writeOutcome(c.App.Writer, request.Key, outcome, reply)
+}
+
+func writeOutcome(w io.Writer, key admin.Text, outcome string, reply admin.Reply) error {
+	if reply.Unchanged {
+		outcome = "nothing changed"
+	}
+	if _, err := fmt.Fprintf(w, "%s: %s\n", key.Shown(), outcome); err != nil {
+		return err
+	}
+	return writeNotes(w, reply.Notes)
+}
+
+func writeNotes(w io.Writer, notes []string) error {
+	for _, note := range notes {
+		if _, err := fmt.Fprintln(w, sentence(note)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func say(c *cli.Context, format string, args ...any) error {

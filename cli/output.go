@@ -82,6 +82,20 @@ func pairs[Name ~string](fields map[Name]admin.Text) string {
 	return strings.Join(shown, "  ")
 }
 
+// sentence is the owner's own text for a terminal. The names in it are quoted
+// already, so it escapes only what a terminal would obey.
+func sentence(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if strconv.IsPrint(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}
+
 func commas(n int) string { return humanize.Comma(int64(n)) }
 
 func counted(n int, noun string) string { return commas(n) + " " + english.PluralWord(n, noun, "") }

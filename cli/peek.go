@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"fmt"
-
 	"github.com/urfave/cli/v2"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
@@ -36,7 +34,7 @@ func peek(c *cli.Context) error {
 		}
 	}
 	if len(reply.Messages) == 0 {
-		_, err = fmt.Fprintln(c.App.ErrWriter, "no messages")
+		reply.Notes = append([]string{"no messages"}, reply.Notes...)
 	}
-	return err
+	return writeNotes(c.App.ErrWriter, reply.Notes)
 }

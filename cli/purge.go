@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+
 	"github.com/urfave/cli/v2"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
@@ -26,8 +28,11 @@ func purge(c *cli.Context) error {
 			"every key's messages in its overflow queue: add --yes to do it", key.Shown())
 	}
 	reply, err := ask(c, admin.VerbPurge, admin.Request{Key: key})
+	if alarm, blocked := errors.AsType[admin.AlarmError](err); blocked {
+		return purgeInAlarm(c, key, alarm)
+	}
 	if err != nil {
 		return err
 	}
-	return say(c, "%s: purged %s", key.Shown(), counted(reply.Purged, "message"))
+	return writeOutcome(c.App.Writer, key, "purged "+counted(reply.Purged, "message"), reply)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
+	"github.com/rabbit-qps/rabbit-qps/problem"
 	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
@@ -53,7 +54,7 @@ func status(c *cli.Context) error {
 		}
 		view, err := client.Status(c.Context, request)
 		if err != nil {
-			return err
+			return showAlarm(c, client, err)
 		}
 		return writeStatus(c, view)
 	})
@@ -73,7 +74,7 @@ func watchStatus(c *cli.Context, client *admin.Client, request admin.Request) er
 			_, _ = io.WriteString(c.App.Writer, clearScreen)
 		}
 		if err != nil {
-			report(c.App.ErrWriter, err)
+			report(c.App.ErrWriter, showAlarm(c, client, err))
 		} else if err := writeStatus(c, view); err != nil {
 			return err
 		}
@@ -137,7 +138,17 @@ func writeSummary(out *bytes.Buffer, view admin.Status, now time.Time) {
 	if totals.Blocked {
 		out.WriteString("The broker has a memory or disk alarm: nothing is released until it clears.\n")
 	}
+	writeProblems(out, view.Problems)
 	out.WriteString("\n")
+}
+
+func writeProblems(out *bytes.Buffer, problems []problem.Problem) {
+	for _, p := range problems {
+		fmt.Fprintf(out, "Problem  %s\n", sentence(p.Detail))
+		if p.Mend != "" {
+			fmt.Fprintf(out, "  Run    %s\n", sentence(p.Mend))
+		}
+	}
 }
 
 func keyRow(key admin.KeyStatus, now time.Time) []string {

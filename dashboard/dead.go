@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
 )
@@ -22,6 +23,8 @@ type deadList struct {
 	Total    int             `json:"total"`
 	// Digest identifies Messages.
 	Digest string `json:"digest"`
+	// Until is a time by which all of them had died, for the filter of a deadChoice.
+	Until time.Time `json:"until"`
 }
 
 // deadChoice is a list that an operator has seen and confirmed.
@@ -43,15 +46,18 @@ func listDead(ctx context.Context, s *session, filter admin.DeadFilter) (deadLis
 }
 
 func readDead(ctx context.Context, client *admin.Client, pass admin.DeadPass) (deadList, error) {
-	shown, digest := []admin.Message{}, sha256.New()
+	shown, digest, until := []admin.Message{}, sha256.New(), time.Now()
 	progress, err := client.ListDead(ctx, pass, func(m admin.Message) error {
+		if m.At.After(until) {
+			until = m.At
+		}
 		if len(shown) < lettersShown {
 			shown = append(shown, m)
 			_, _ = fmt.Fprintf(digest, "%d %q %q %q\n", m.At.UnixNano(), m.Key, m.Error, m.Body)
 		}
 		return nil
 	})
-	return deadList{Messages: shown, Matched: progress.Done, Total: progress.Total, Digest: hex.EncodeToString(digest.Sum(nil))}, err
+	return deadList{Messages: shown, Matched: progress.Done, Total: progress.Total, Digest: hex.EncodeToString(digest.Sum(nil)), Until: until}, err
 }
 
 // onListed makes a command that replays or purges a list. It first reads the

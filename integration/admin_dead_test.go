@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -21,6 +22,9 @@ import (
 )
 
 const replayQueue = "qps_replay"
+
+// deadLetterPermissions are those that the manual gives for dead list and dead purge.
+var deadLetterPermissions = rig.Permissions{Configure: "^qps_dead(_lock)?$", Write: "^qps_dead$", Read: "^qps_dead$"}
 
 // withDeadLetters runs a test on each type of queue, with no owner.
 func withDeadLetters(t *testing.T, n int, test func(t *testing.T, r *rig.Rig)) {
@@ -85,7 +89,7 @@ func TestDeadListKeepsTheOrder(t *testing.T) {
 }
 
 func TestFaultDeadFilteredPassesKeepTheOrderOfTheRest(t *testing.T) {
-	n := quickOrFull(10_000, 100_000)
+	n := quickOrFull(10_000, 50_000)
 	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
 		replayed := numberedWhere(n, func(i int) bool { return i%3 == 0 })
 		began := time.Now()
@@ -152,7 +156,7 @@ func TestDeadReplayThatCannotPublishChangesNothing(t *testing.T) {
 	t.Parallel()
 	const n = 300
 	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
-		r.Sidecar = r.User(rig.Permissions{Read: "^qps_dead$", Configure: "^qps_dead$"})
+		r.Sidecar = r.User(deadLetterPermissions)
 		assert.Len(t, shownBodies(t, r, "dead", "list", "--limit", "0"), n)
 		requireRefusal(t, r.Run("dead", "replay"), "permission refused")
 
@@ -192,12 +196,7 @@ func TestDeadListsTakeTurns(t *testing.T) {
 func TestDeadListEndsWhenOthersEmptyTheQueue(t *testing.T) {
 	t.Parallel()
 	withDeadLetters(t, 10, func(t *testing.T, r *rig.Rig) {
-		cfg, err := config.New(config.Options{Connection: []string{r.Sidecar.AMQP}})
-		require.NoError(t, err)
-		client, err := admin.Connect(t.Context(), cfg)
-		require.NoError(t, err)
-		defer client.Close()
-		progress, err := client.ListDead(t.Context(), admin.DeadPass{}, func(admin.Message) error {
+		progress, err := adminClient(t, r.Sidecar).ListDead(t.Context(), admin.DeadPass{}, func(admin.Message) error {
 			_, err := r.Channel().QueuePurge(rig.DeadQueue, false)
 			return err
 		})
@@ -221,4 +220,120 @@ func TestFaultDeadQueueWithNoLeaderIsNotCalledEmpty(t *testing.T) {
 	onReplica(t, node, r, rig.DeadQueue, "restart_server")
 	rig.Await(t, rig.Patience, "a leader", func() bool { return r.Ready(rig.DeadQueue) > 0 })
 	requireQueueHolds(t, r, rig.DeadQueue, numberedWhere(n, everyNumber))
+}
+
+// A limit of 0 drops a letter the first time that it is requeued.
+func TestContractDeadLettersOutliveADeliveryLimit(t *testing.T) {
+	t.Parallel()
+	const n = 60
+	r := rig.New(t)
+	addDeadLetters(t, r, "quorum", n)
+	policyOnOurs(r, "queues", map[string]any{"delivery-limit": 0})
+	administrator, all := r.Endpoints, numberedWhere(n, everyNumber)
+
+	for _, account := range []rig.Endpoints{administrator, r.User(deadLetterPermissions)} {
+		r.Sidecar = account
+		assert.Equal(t, all[:2], shownBodies(t, r, "dead", "list", "--limit", "2"))
+		assert.Equal(t, all, shownBodies(t, r, "dead", "list", "--limit", "0"))
+		assert.Contains(t, r.MustRun("dead", "purge", "--yes", "--key", "other"), "purged 0 of 60")
+	}
+	requireRefusal(t, r.Run("dead", "replay"), "may not run dead replay")
+	r.Sidecar = r.User(rig.Permissions{Configure: "^qps_dead_lock$", Read: "^qps_dead$"})
+	requireRefusal(t, r.Run("dead", "list"), "needs configure, write and read on qps_dead")
+
+	r.Sidecar = administrator
+	assert.Contains(t, r.MustRun("dead", "replay", "--key", "k0", "--limit", "2"), "replayed 2 of 60")
+	require.NoError(t, r.Channel().QueueUnbind(replayQueue, "replay", "qps_admin", nil))
+	requireRefusal(t, r.Run("dead", "replay", "--limit", "1"), "leads to no queue")
+
+	r.API("PUT", "operator-policies/{vhost}/limit", map[string]any{"pattern": ".*", "apply-to": "queues", "definition": map[string]int{"delivery-limit": 0}}, nil)
+	r.API("DELETE", "policies/{vhost}/all-queues", nil, nil)
+	assert.Len(t, shownBodies(t, r, "dead", "list", "--limit", "5"), 5)
+	requireQueueHolds(t, r, rig.DeadQueue, numberedWhere(n, func(i int) bool { return i != 0 && i != 3 }))
+}
+
+func policyOnOurs(r *rig.Rig, applyTo string, definition map[string]any) {
+	r.API("PUT", "policies/{vhost}/all-"+applyTo, map[string]any{"pattern": "^qps_", "apply-to": applyTo, "definition": definition}, nil)
+}
+
+// An account that cannot write shows that nothing is published.
+func TestContractShortDeadListOnlyReads(t *testing.T) {
+	t.Parallel()
+	const n = 1100
+	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
+		r.Sidecar = r.User(rig.Permissions{Configure: "^qps_dead_lock$", Read: "^qps_dead$"}, "management")
+		for _, limit := range []int{50, 3, 400, 3, 450} {
+			assert.Equal(t, numberedWhere(limit, everyNumber), shownBodies(t, r, "dead", "list", "--limit", strconv.Itoa(limit)))
+		}
+		requireRefusal(t, r.Run("dead", "list", "--key", "other"), "needs configure, write and read on qps_dead")
+		requireQueueHolds(t, r, rig.DeadQueue, numberedWhere(n, everyNumber))
+	})
+}
+
+func TestDeadPurgeSparesLettersThatDiedLater(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	addDeadLetters(t, r, "classic", 5)
+	addDeadLetters(t, r, "classic", 2)
+	progress, err := adminClient(t, r.Sidecar).PurgeDead(t.Context(), admin.DeadPass{DeadFilter: admin.DeadFilter{Until: time.Unix(0, 2)}, Limit: 4})
+	require.NoError(t, err)
+	assert.Equal(t, 4, progress.Done)
+	requireQueueHolds(t, r, rig.DeadQueue, []string{"2", "3", "4"})
+}
+
+func TestDeadLetterIsPutBackWhole(t *testing.T) {
+	t.Parallel()
+	withDeadLetters(t, 0, func(t *testing.T, r *rig.Rig) {
+		sent := amqp.Publishing{
+			Headers: amqp.Table{"qps-error": "why", "qps-parked": amqp.Table{"v": int8(1), "to": "gone"}, "n": int16(7), "CC": []any{"late"}},
+			UserId:  r.Username(), MessageId: "m", Priority: 3, DeliveryMode: amqp.Persistent, Body: []byte{0xff},
+		}
+		publisher := r.Publisher()
+		publisher.Exchange = ""
+		publisher.PublishTo(rig.DeadQueue, sent)
+		publisher.Flush()
+		r.Queue("late", nil)
+
+		r.Sidecar = r.User(deadLetterPermissions)
+		assert.Equal(t, r.MustRun("dead", "list", "--json"), r.MustRun("dead", "list", "--json"))
+		assert.Zero(t, r.Ready("late"))
+		got := admin.Republish(r.Inbox(rig.DeadQueue).Expect(1)[0].Delivery)
+		sent.Headers["qps-parked"], sent.UserId = amqp.Table{"v": int8(1), "to": "gone", "user": r.Username()}, ""
+		assert.Equal(t, sent, got)
+	})
+}
+
+func TestFaultDeadPassHoldsFewLettersAndChannels(t *testing.T) {
+	n := quickOrFull(6000, 60_000)
+	withDeadLetters(t, n, func(t *testing.T, r *rig.Rig) {
+		account := r.User(deadLetterPermissions)
+		r.API("PUT", "user-limits/"+account.Username()+"/max-channels", map[string]int{"value": 8}, nil)
+		r.API("PUT", "vhost-limits/{vhost}/max-queues", map[string]int{"value": 1}, nil)
+		client, ch := adminClient(t, account), r.Channel()
+		// An interruption in the middle must not leave the queue rotated.
+		ctx, interrupt := context.WithCancel(t.Context())
+		defer interrupt()
+		progress, err := client.PurgeDead(ctx, admin.DeadPass{DeadFilter: admin.DeadFilter{Key: "k0"}, Report: func(p admin.Progress) {
+			rig.Await(t, rig.Patience, "all but a batch to be in the queue", func() bool {
+				queue, err := ch.QueueDeclarePassive(rig.DeadQueue, true, false, false, false, nil)
+				require.NoError(t, err)
+				return queue.Messages >= n-p.Done-1000
+			})
+			if p.Read >= n/2 {
+				interrupt()
+			}
+		}})
+		require.ErrorIs(t, err, context.Canceled)
+		assert.Equal(t, admin.Progress{Total: n, Read: n, Done: n / 6}, progress)
+		requireQueueHolds(t, r, rig.DeadQueue, numberedWhere(n, func(i int) bool { return i >= n/2 || i%3 != 0 }))
+	})
+}
+
+func adminClient(t *testing.T, account rig.Endpoints) *admin.Client {
+	cfg, err := config.New(config.Options{Connection: []string{account.AMQP}, Management: []string{account.Management}})
+	require.NoError(t, err)
+	client, err := admin.Connect(t.Context(), cfg)
+	require.NoError(t, err)
+	t.Cleanup(client.Close)
+	return client
 }

@@ -141,7 +141,8 @@ func OwnExchange(name string) bool {
 	if marked, isMark := strings.CutPrefix(rest, markPrefix); isMark {
 		return ok && madeQueue.MatchString(marked)
 	}
-	return ok && slices.Contains(unprefixed.FixedExchanges(), rest)
+	// The dead commands declare an exchange with the dead queue's name.
+	return ok && (rest == unprefixed.Dead || slices.Contains(unprefixed.FixedExchanges(), rest))
 }
 
 // splitName takes an installation's prefix off a name, if it has one.

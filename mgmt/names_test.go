@@ -39,7 +39,7 @@ func TestOwnNames(t *testing.T) {
 	for _, names := range []Names{NewNames(""), NewNames("eu-1")} {
 		for _, queue := range append(names.FixedQueues(), names.LegacyUnknown, names.Commands("x1"), "qps_key_any\nthing") {
 			require.True(t, OwnQueue(queue), queue)
-			require.False(t, OwnExchange(queue), queue)
+			require.Equal(t, queue == names.Dead, OwnExchange(queue), queue)
 		}
 		for _, exchange := range []string{names.Exchange, names.UnknownExchange, names.Control, names.Admin, names.Mark(names.Backlog(Backlog{}))} {
 			require.True(t, OwnExchange(exchange), exchange)

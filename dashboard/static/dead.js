@@ -51,11 +51,11 @@ export function deadPage() {
     id: `dead-${verb.toLowerCase()}`,
     class: kind,
     onclick: action(async () => {
-      const { filter, matched, digest } = listed;
+      const { filter, matched, digest, until } = listed;
       const edited = JSON.stringify(typed()) !== JSON.stringify(filter) ? ' The filter that you typed applies only after Find.' : '';
       if (!(await confirmed(verb, `${verb} ${describe(listed)}.${edited} ${consequence}`, kind))) return '';
       show(null, 'Working…');
-      const progress = await call(`dead-${verb.toLowerCase()}`, { ...filter, limit: matched, digest }).finally(() => load(typed()));
+      const progress = await call(`dead-${verb.toLowerCase()}`, { ...filter, limit: matched, digest, until }).finally(() => load(typed()));
       return `${done} ${plural(progress.done, 'dead letter')}.`;
     }),
   }, verb);
