@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
+	"github.com/rabbit-qps/rabbit-qps/problem"
 )
 
 func jsonLines[T any](t *testing.T, output string) (values []T) {
@@ -58,3 +60,19 @@ func awaitReleased(t *testing.T, r *rig.Rig, n uint64) {
 	t.Helper()
 	rig.Await(t, rig.Patience, "the releases to be counted", func() bool { return ownerView(t, r).Totals.Released == n })
 }
+
+// awaitReceived waits until the owner has read n messages.
+func awaitReceived(t *testing.T, r *rig.Rig, n int) {
+	t.Helper()
+	rig.Await(t, rig.Patience, "the messages to be read", func() bool { return ownerView(t, r).Totals.Received >= uint64(n) })
+}
+
+func awaitProblemOfKind(t *testing.T, r *rig.Rig, kind problem.Kind) {
+	t.Helper()
+	rig.Await(t, rig.Patience, "a problem of the kind "+string(kind), func() bool {
+		return slices.ContainsFunc(ownerView(t, r).Problems, func(p problem.Problem) bool { return p.Kind == kind })
+	})
+}
+
+// allSaid is what a command printed, on either stream.
+func allSaid(result rig.Result) string { return result.Stdout + result.Stderr }

@@ -107,7 +107,9 @@ func TestAdminStatusSaysWhoWaitsAndWhy(t *testing.T) {
 	})
 	var rows []string
 	for _, key := range view.Keys {
-		rows = append(rows, fmt.Sprint(key.Key, " ", key.Waiting, " ", key.WaitsOn, " ", key.WaitsOnName))
+		if key.Waiting > 0 {
+			rows = append(rows, fmt.Sprint(key.Key, " ", key.Waiting, " ", key.WaitsOn, " ", key.WaitsOnName))
+		}
 	}
 	require.Equal(t, []string{"own 10 own limit ", "shared 5 shared limit vendor", "batch 3 batch ", "ready 2 destination busy"}, rows)
 	assert.Equal(t, "header", view.Keys[0].LimitSource)
@@ -199,7 +201,7 @@ func TestAdminResumeEndsAHold(t *testing.T) {
 	inbox.Expect(1)
 }
 
-// The small backlog waits in memory, and the large one in its queue.
+// The small backlog waits among those of other keys, and the large one has a queue of its own.
 func eachBacklog(t *testing.T, test func(t *testing.T, r *rig.Rig, n int)) {
 	for _, n := range []int{5, 1500} {
 		t.Run(strconv.Itoa(n), func(t *testing.T) {
@@ -207,11 +209,14 @@ func eachBacklog(t *testing.T, test func(t *testing.T, r *rig.Rig, n int)) {
 			r := rig.New(t)
 			r.Start()
 			r.MustRun("pause", "k")
+			r.MustRun("limit", "k", hourly)
 			publishNumbered(t, r, "k", n, "--delay", "0")
 			awaitWaiting(t, r, n)
 			if n > 1000 {
-				r.AwaitQueues("qps_key_", 1)
+				r.AwaitQueues(keyQueues, 1)
 			}
+			time.Sleep(settling)
+			r.MustRun("limit", "k", "--clear")
 			test(t, r, n)
 		})
 	}
@@ -339,8 +344,9 @@ func TestFaultAdminStatusWithManyKeysBehindOneLock(t *testing.T) {
 	t.Logf("status of %d waiting keys took %v", keys, time.Since(began))
 	require.Greater(t, len(view.Keys), 1)
 	assert.LessOrEqual(t, len(view.Keys), 10)
-	assert.EqualValues(t, "account", view.Keys[0].Key, "the lock's overflow is the largest backlog")
-	assert.Equal(t, "lock", view.Keys[1].WaitsOn)
+	assert.Equal(t, keys-1, view.Totals.WaitingKeys)
+	last := view.Keys[len(view.Keys)-1]
+	assert.Equal(t, []any{1, "lock"}, []any{last.Waiting, last.WaitsOn})
 
 	r.Queue("free", nil)
 	publishNumbered(t, r, "free", 1, "--to", "free")

@@ -45,7 +45,6 @@ func TestContractUnfilledBatchGoesAtItsTimeout(t *testing.T) {
 		form any
 		wait time.Duration
 	}
-	// The longest outlasts the wait in memory.
 	cases := []timeout{{nil, time.Second}, {0, 0}, {longWait.Milliseconds(), longWait}}
 	for _, form := range millisecondForms(1500) {
 		cases = append(cases, timeout{form, 1500 * time.Millisecond})
@@ -90,7 +89,7 @@ func TestContractCombineInEveryForm(t *testing.T) {
 }
 
 func TestContractCombinedBatchGoesToEachDestination(t *testing.T) {
-	inMemoryAndQueued(t, func(t *testing.T, wait time.Duration) {
+	withShortAndLongWait(t, func(t *testing.T, wait time.Duration) {
 		r := running(t)
 		r.Queue("other", nil)
 		p, work, other := r.Publisher(), r.Inbox(rig.Destination), r.Inbox("other")

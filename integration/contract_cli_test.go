@@ -156,7 +156,7 @@ func TestContractAwkwardPasswordAndVhostWorkAndStaySecret(t *testing.T) {
 	r.Sidecar = r.UserWithPassword(password, rig.Everything, "management")
 	sidecar := r.Start("--log-level", "debug")
 	source, sink := r.Source(), r.Sink()
-	source.SendMany(0, spillingBacklog, delayMs(hourMs))
+	source.SendMany(0, deepBacklog, delayMs(hourMs))
 	sink.Expect(1)
 	r.AwaitQueues(keyQueues, 1)
 	sidecar.Stop()

@@ -24,7 +24,7 @@ func asSent(m rig.Message) amqp.Publishing {
 }
 
 func TestContractMessagesArriveAsSent(t *testing.T) {
-	inMemoryAndQueued(t, func(t *testing.T, wait time.Duration) {
+	withShortAndLongWait(t, func(t *testing.T, wait time.Duration) {
 		r := running(t)
 		when := time.Unix(1_800_000_000, 0)
 		messages := func(key string) []amqp.Publishing {
@@ -62,7 +62,7 @@ func TestContractMessagesArriveAsSent(t *testing.T) {
 }
 
 func TestContractBookkeepingFromAPublisherIsNotBelieved(t *testing.T) {
-	inMemoryAndQueued(t, func(t *testing.T, wait time.Duration) {
+	withShortAndLongWait(t, func(t *testing.T, wait time.Duration) {
 		r := running(t)
 		r.Queue("elsewhere", nil)
 		p, inbox, start := r.Publisher(), r.Inbox(rig.Destination), time.Now()
@@ -79,7 +79,7 @@ func TestContractBookkeepingFromAPublisherIsNotBelieved(t *testing.T) {
 }
 
 func TestContractExpirationRunsWhileWaiting(t *testing.T) {
-	inMemoryAndQueued(t, func(t *testing.T, wait time.Duration) {
+	withShortAndLongWait(t, func(t *testing.T, wait time.Duration) {
 		r := running(t)
 		p, inbox, start := r.Publisher(), r.Inbox(rig.Destination), time.Now()
 		sendGate(p, "a", wait)
@@ -100,7 +100,7 @@ func TestContractExpirationRunsWhileWaiting(t *testing.T) {
 }
 
 func TestContractAnotherUsersID(t *testing.T) {
-	inMemoryAndQueued(t, func(t *testing.T, wait time.Duration) {
+	withShortAndLongWait(t, func(t *testing.T, wait time.Duration) {
 		t.Parallel()
 		plain, impersonator := rig.New(t), rig.New(t)
 		impersonator.Sidecar = impersonator.User(rig.Everything, "management", "impersonator")
@@ -126,7 +126,7 @@ func TestContractAnotherUsersID(t *testing.T) {
 }
 
 func TestContractCCIsHonouredOnceAtTheLastHop(t *testing.T) {
-	inMemoryAndQueued(t, func(t *testing.T, wait time.Duration) {
+	withShortAndLongWait(t, func(t *testing.T, wait time.Duration) {
 		r := running(t)
 		r.Queue("copies", nil)
 		p, work, copies, start := r.Publisher(), r.Inbox(rig.Destination), r.Inbox("copies"), time.Now()

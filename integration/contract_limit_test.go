@@ -45,7 +45,7 @@ func TestContractNewKeysKeepTheirOrder(t *testing.T) {
 func TestContractBacklogPassesThroughAQueueThatThenGoes(t *testing.T) {
 	r := running(t)
 	source, sink := r.Source(), r.Sink()
-	source.SendMany(0, spillingBacklog, delayMs(10))
+	source.SendMany(0, deepBacklog, delayMs(10))
 	r.AwaitQueues(keyQueues+rig.Key(0), 1)
 	source.SendMany(0, 50, delayMs(10))
 	sink.Expect(source.Sent).RequireLimit(t, rig.Every(10*time.Millisecond))
@@ -61,8 +61,7 @@ func TestContractAnyKeyCanHaveAQueue(t *testing.T) {
 	long := strings.Repeat("x", 1023)
 	keys := []any{long[:300], long + "1", long + "2", "a\r\nb", "ab", "a/b?c#d%2F", "..", "клиент", []byte{0, 0xff}, 42}
 	for i, key := range keys {
-		source.Send(i, keyed(key, longWait.Milliseconds()))
-		source.SendMany(i, 3, keyed(key, 0))
+		source.SendMany(i, 80, keyed(key, 200))
 	}
 	r.AwaitQueues(keyQueues, len(keys))
 	sink.Expect(source.Sent)

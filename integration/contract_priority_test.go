@@ -15,7 +15,7 @@ import (
 )
 
 func TestContractPrioritiesGoFirstUpToTheirCap(t *testing.T) {
-	inMemoryAndQueued(t, func(t *testing.T, wait time.Duration) {
+	withShortAndLongWait(t, func(t *testing.T, wait time.Duration) {
 		r := running(t)
 		p, inbox := r.Publisher(), r.Inbox(rig.Destination)
 		sent := []uint8{0, 3, 5, 200, 1, 3}
@@ -55,7 +55,7 @@ func TestContractUrgentMessageOvertakesAQueuedBacklog(t *testing.T) {
 	r := running(t)
 	p, inbox := r.Publisher(), r.Inbox(rig.Destination)
 	headers := keyed("a", 1000, amqp.Table{"qps-max-priority": 10})
-	for range spillingBacklog {
+	for range deepBacklog {
 		p.Text("bulk", headers)
 	}
 	r.AwaitQueues(keyQueues, 1)

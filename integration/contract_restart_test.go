@@ -63,7 +63,7 @@ func TestContractCleanStopRepeatsNothing(t *testing.T) {
 			r := rig.New(t)
 			sidecar := r.Start()
 			source, sink := r.Source(), r.Sink()
-			source.SendMany(3, spillingBacklog, delayMs(10))
+			source.SendMany(3, deepBacklog, delayMs(10))
 			source.SendEach(3, 100, delayMs(50))
 			sink.Await(sink.Count()+50, rig.Patience)
 
@@ -75,11 +75,7 @@ func TestContractCleanStopRepeatsNothing(t *testing.T) {
 
 			r.Start()
 			got := sink.Settle(source.Sent, rig.Patience)
-			audit := got.Audit(source.Sent)
-			if onQuorumQueues() {
-				audit.Reordered = 0
-			}
-			assert.Zero(t, audit)
+			assert.Zero(t, got.Audit(source.Sent))
 			got.OfKey(3).RequireLimit(t, rig.Every(10*time.Millisecond))
 		})
 	}

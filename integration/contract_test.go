@@ -2,7 +2,6 @@ package integration
 
 import (
 	"maps"
-	"os"
 	"testing"
 	"time"
 
@@ -18,15 +17,18 @@ import (
 // from the publish, "at once" means "not in an hour", and a pace is a median.
 
 const (
-	keyQueues = "qps_key_"
+	keyQueues  = "qps_key_"
+	waitQueues = "qps_wait_"
 
 	hourMs = 3_600_000
-	// shortWait keeps a line in memory, for long enough that a test can fill it.
+	// shortWait is long enough for a test to line messages up behind it.
 	shortWait = 3 * time.Second
-	// longWait sends a line to its queue.
-	longWait = 14 * time.Second
-	// spillingBacklog is enough messages to go to a queue at once, at a delay of 10 ms or more.
-	spillingBacklog = 1500
+	// longWait takes a message through several of the waiting queues.
+	longWait = 9 * time.Second
+	// deepBacklog is enough messages for a key to get a queue of its own, at a delay of 10 ms or more.
+	deepBacklog = 1500
+	// settling is how long it may take for what was read to be stored and acknowledged, which cannot be seen.
+	settling = 2 * time.Second
 )
 
 // running is a parallel test's rig, with a sidecar that is releasing.
@@ -38,12 +40,12 @@ func running(t *testing.T, options ...string) *rig.Rig {
 	return r
 }
 
-// inMemoryAndQueued runs a test twice: with a wait that is spent in memory, and with one in a key's queue.
-func inMemoryAndQueued(t *testing.T, test func(t *testing.T, wait time.Duration)) {
+// withShortAndLongWait runs a test twice: with each of the two waits.
+func withShortAndLongWait(t *testing.T, test func(t *testing.T, wait time.Duration)) {
 	t.Helper()
 	t.Parallel()
-	t.Run("in memory", func(t *testing.T) { test(t, shortWait) })
-	t.Run("queued", func(t *testing.T) { test(t, longWait) })
+	t.Run("short", func(t *testing.T) { test(t, shortWait) })
+	t.Run("long", func(t *testing.T) { test(t, longWait) })
 }
 
 // sendGate publishes a message, "gate", after which its key waits.
@@ -62,16 +64,30 @@ func keyed(key, delay any, others ...amqp.Table) amqp.Table {
 
 func delayMs(delay int) amqp.Table { return amqp.Table{"qps-delay": delay} }
 
-// onQuorumQueues reports whether the suite runs on quorum queues, which do not keep the order of what was in memory at a stop.
-func onQuorumQueues() bool { return os.Getenv("QPS_QUEUE_TYPE") == "quorum" }
-
-// killWhenSettled is for a crash that should repeat nothing: it waits until no queue is young,
-// and then for acknowledgements, which cannot be seen.
-func killWhenSettled(t *testing.T, r *rig.Rig, sidecar *rig.Process) {
-	t.Helper()
-	awaitNoMarks(t, r)
-	time.Sleep(time.Second)
+// killWhenSettled is for a crash that should repeat nothing.
+func killWhenSettled(sidecar *rig.Process) {
+	time.Sleep(settling)
 	sidecar.Kill()
+}
+
+// fillKeyQueue sends a backlog at one message an hour, and returns the key's queue once that holds some of it.
+func fillKeyQueue(t *testing.T, r *rig.Rig, source *rig.Source, key int, prefix string) string {
+	t.Helper()
+	var names []string
+	rig.Await(t, rig.Patience, "messages in the queue of "+rig.Key(key), func() bool {
+		// What came before the queue was ready may stay elsewhere.
+		source.SendMany(key, 100, delayMs(hourMs))
+		time.Sleep(time.Second)
+		names = r.QueueNames(prefix + rig.Key(key) + "_")
+		return len(names) == 1 && r.Ready(names[0]) > 0
+	})
+	return names[0]
+}
+
+// hurry lifts the limit of a key, lock or shared limit.
+func hurry(t *testing.T, r *rig.Rig, name string) {
+	t.Helper()
+	rig.Await(t, rig.Patience, "an owner to lift a limit", func() bool { return r.Run("limit", name, "2000/s").Code == 0 })
 }
 
 // byBody indexes messages whose bodies differ.

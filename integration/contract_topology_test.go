@@ -3,10 +3,10 @@ package integration
 import (
 	"cmp"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -27,6 +27,8 @@ func TestContractInitDeclaresTheTopology(t *testing.T) {
 	declareOriginalsExchanges(t, ch)
 
 	assert.Subset(t, r.QueueNames("qps_"), []string{"qps_ingress", rig.DeadQueue})
+	assert.NotEmpty(t, r.QueueNames(waitQueues))
+	assert.LessOrEqual(t, len(r.QueueNames("qps_")), mostFixedQueues)
 	for _, q := range r.Queues() {
 		if q.Name != rig.Destination {
 			assert.True(t, q.Durable, q.Name)
@@ -46,7 +48,7 @@ func TestContractAutoQueueTypeFollowsWhatExists(t *testing.T) {
 	r.MustRun("init", "--queue-type", "quorum")
 	requireOneLineFailure(t, r.Run("init", "--queue-type", "classic"), 1, "quorum", "--queue-type")
 	r.Start("--queue-type", "auto")
-	r.Source().SendMany(0, spillingBacklog, delayMs(hourMs))
+	r.Source().SendMany(0, deepBacklog, delayMs(hourMs))
 	r.AwaitQueues(keyQueues, 1)
 	for _, q := range r.Queues() {
 		if q.Name == r.QueueNames(keyQueues)[0] {
@@ -56,16 +58,14 @@ func TestContractAutoQueueTypeFollowsWhatExists(t *testing.T) {
 }
 
 // leaveBacklogs runs a sidecar until each key has a queue, and returns the queues.
-func leaveBacklogs(t *testing.T, r *rig.Rig, source *rig.Source, keys int, prefix string, options ...string) []string {
+func leaveBacklogs(t *testing.T, r *rig.Rig, source *rig.Source, keys int, prefix string, options ...string) (queues []string) {
 	t.Helper()
 	sidecar := r.Start(options...)
-	source.SendEach(keys, spillingBacklog, delayMs(hourMs))
-	r.AwaitQueues(prefix, keys)
-	queues := r.QueueNames(prefix)
-	for _, queue := range queues {
-		rig.Await(t, rig.Patience, "a backlog in "+queue, func() bool { return r.Ready(queue) > 0 })
+	for key := range keys {
+		queues = append(queues, fillKeyQueue(t, r, source, key, prefix))
 	}
 	sidecar.Stop()
+	r.AwaitQueues(strings.TrimSuffix(prefix, "key_")+"commands_", 0)
 	return queues
 }
 
@@ -94,9 +94,9 @@ func TestContractCleanDeletesOnlyIdleKeyQueues(t *testing.T) {
 func TestContractCleanDuringABurstLosesNothing(t *testing.T) {
 	r := running(t)
 	source, sink := r.Source(), r.Sink()
-	source.Send(0, amqp.Table{"qps-delay": longWait.Milliseconds()})
+	source.SendMany(0, deepBacklog, delayMs(10))
 	// Through the whole life of the key's queue: made, filled, drained and deleted.
-	for end := time.Now().Add(longWait + 5*time.Second); time.Now().Before(end); {
+	for end := time.Now().Add(deepBacklog*10*time.Millisecond + 5*time.Second); time.Now().Before(end); {
 		clean := r.Launch("clean")
 		source.SendEach(2, 25, delayMs(1))
 		clean.Output()

@@ -14,8 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
-	"github.com/rabbit-qps/rabbit-qps/mgmt"
-	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 // lightDemos are all but lazy, which loads the machine.
@@ -40,7 +38,6 @@ func inventory(r *rig.Rig) (names []string) {
 func requireUntouched(t *testing.T, r *rig.Rig, before []string) {
 	t.Helper()
 	r.AwaitQueues(keyQueues, 0)
-	r.AwaitQueues(delayQueues, 0)
 	// The broker deletes a sidecar's exclusive queue a moment after its connection has closed.
 	rig.Await(t, rig.Patience, "exclusive queues to go", func() bool {
 		return !slices.ContainsFunc(inventory(r), demosExclusiveQueue.MatchString)
@@ -194,10 +191,6 @@ func TestDemoKeepAndRemove(t *testing.T) {
 	id := hint[1]
 	assert.Equal(t, []string{"demo." + id + ".basic-mail", "demo." + id + ".premium-mail"}, r.QueueNames("demo."))
 	assert.Contains(t, inventory(r), "bindings  demo."+id+".mail demo."+id+".basic-mail")
-
-	// A sidecar that is stopped while it makes a quorum queue leaves its mark.
-	names := mgmt.NewNames("demo-" + id)
-	require.NoError(t, r.Channel().ExchangeDeclare(names.Mark(names.Backlog(mgmt.Backlog{QueueID: qps.QueueID{Name: "k"}})), amqp.ExchangeFanout, true, false, true, false, nil))
 
 	r.MustRun("demo", "--remove", id)
 	requireUntouched(t, r, before)

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
-	"github.com/rabbit-qps/rabbit-qps/mgmt"
 )
 
 // These tests boot their brokers before t.Parallel, since a boot takes both cores.
@@ -33,7 +32,7 @@ func TestFaultBroker(t *testing.T) {
 	}
 	// Beside other tests, rabbitmqctl takes tens of seconds.
 	each("memory alarm", sufferAlarm)
-	t.Run("broken quorum queues", func(t *testing.T) { sufferBrokenQueues(t, node) })
+	t.Run("a quorum queue out of reach", func(t *testing.T) { sufferUnreachableQueue(t, node) })
 	t.Parallel()
 	each("kill -9", sufferBrokerCrashes)
 	if fullFaults() {
@@ -170,7 +169,7 @@ func TestFaultCluster(t *testing.T) {
 	instances := startPair(r)
 	tr := newTrial(t, r, third, second, first)
 	tr.stalls = true
-	require.True(t, tr.quorum, "three nodes get quorum queues unasked")
+	require.Equal(t, "quorum", ownerView(t, r).Owner.QueueType, "three nodes get quorum queues unasked")
 
 	for _, queue := range []string{"qps_ingress", "qps_owner", stateQueue, tr.queueOf(tr.queued)} {
 		var info struct{ Node string }
@@ -179,18 +178,18 @@ func TestFaultCluster(t *testing.T) {
 	}
 	tr.suffer("kill -9 of the queues' leader", nodes[1].Kill)
 	// As a node comes back, its dead consumers take messages for a moment, and give them back out of order.
-	tr.suffer("a node's return", nodes[1].Start)
+	tr.sufferReordering("a node's return", nodes[1].Start)
 	awaitReplicas(tr)
 	for _, node := range quickOrFull(nil, nodes) {
 		tr.suffer("a node's clean stop", node.Stop)
-		tr.suffer("a node's return", node.Start)
+		tr.sufferReordering("a node's return", node.Start)
 		awaitReplicas(tr)
 	}
 
 	// Last, because a later change of leader would free any message that this leaves with a dead consumer.
 	used := nodeUsedBy(instances.findOwner(t), nodes)
 	tr.suffer("kill -9 of the owner's node", used.Kill)
-	tr.suffer("a node's return", used.Start)
+	tr.sufferReordering("a node's return", used.Start)
 	tr.audit()
 
 	if fullFaults() {
@@ -205,7 +204,8 @@ func TestFaultCluster(t *testing.T) {
 // as a node booted may never get its replica there, and then waits out the next fault.
 func awaitReplicas(tr *trial) {
 	tr.t.Helper()
-	needed := append(mgmt.NewNames("").FixedQueues(), rig.Destination, tr.queueOf(tr.queued))
+	needed := slices.DeleteFunc(tr.r.QueueNames(""), func(name string) bool { return strings.HasPrefix(name, keyQueues) })
+	needed = append(needed, tr.queueOf(tr.queued))
 	rig.Await(tr.t, rig.Patience, "a quorum to spare", func() bool {
 		err := tr.r.TryAPI("GET", "health/checks/node-is-quorum-critical", nil, nil)
 		return err == nil || strings.Contains(err.Error(), keyQueues) &&

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
 )
@@ -86,7 +87,7 @@ func TestFaultHealsWithNothingLost(t *testing.T) {
 			rig.Await(t, rig.Patience, "the state to be written again", func() bool {
 				return strings.Count(owner.Log(), rewriting) > before || time.Since(began) > 6*time.Second
 			})
-			r.MustRun("resume", "any key") // answered once all before it is stored
+			r.MustRun("pause", "any key", "--for", "1s") // answered once all before it is stored
 			instances.killOwner()
 		})
 	}
@@ -115,20 +116,30 @@ func TestFaultHealsAfterMessagesAreDestroyed(t *testing.T) {
 	})
 }
 
-func TestFaultHealsAfterADelayQueueIsDeleted(t *testing.T) {
+func TestFaultHealsAfterTheWaitingQueuesAreDeleted(t *testing.T) {
 	r := running(t)
-	publisher, inbox := r.Publisher(), r.Inbox(rig.Destination)
-	for _, path := range []func(string) string{queuePath, contentsPath}[:quickOrFull(1, 2)] {
-		publisher.Text("destroyed", amqp.Table{"x-delay": 6000})
-		var rungs []string
-		rig.Await(t, rig.Patience, "a delay queue", func() bool {
-			rungs = r.QueueNames("qps_delay_")
-			return len(rungs) > 0
-		})
-		r.API("DELETE", path(rungs[0]), nil, nil)
-		body := rig.UniqueName()
+	publisher, inbox, tiers := r.Publisher(), r.Inbox(rig.Destination), r.QueueNames(waitQueues)
+	require.NotEmpty(t, tiers)
+	send := func(body string) {
 		publisher.Text(body, amqp.Table{"x-delay": 6000})
-		rig.Await(t, rig.Patience, "the next delayed message", func() bool { return slices.Contains(inbox.All().Bodies(), body) })
-		r.AwaitQueues("qps_delay_", 0)
+		sendGate(publisher, "a", 6*time.Second)
+		publisher.Text(body, keyed("a", 0))
+	}
+	for _, path := range []func(string) string{queuePath, contentsPath}[:quickOrFull(1, 2)] {
+		send("destroyed")
+		time.Sleep(settling)
+		for _, tier := range tiers {
+			r.API("DELETE", path(tier), nil, nil)
+		}
+		r.AwaitQueues(waitQueues, len(tiers))
+		body := rig.UniqueName()
+		send(body)
+		rig.Await(t, rig.Patience, "the next messages, which must not wait for those that are gone", func() bool {
+			return strings.Count(strings.Join(inbox.All().Bodies(), " "), body) >= 2
+		})
+		rig.Await(t, rig.Patience, "what is gone to be counted no more", func() bool {
+			totals := ownerView(t, r).Totals
+			return totals.Waiting+totals.Delayed == 0
+		})
 	}
 }

@@ -35,6 +35,7 @@ func breakConnections(t *testing.T, r *rig.Rig, kind string, promised time.Durat
 	instances, wiring := wiredPair(t, r)
 	tr := newTrial(t, r)
 	alone := quickOrFull([]string{"release"}, connectionRoles)
+	var outages []time.Duration
 	for _, roles := range append(slices.Collect(slices.Chunk(alone, 1)), connectionRoles) {
 		owner := instances.findOwner(t)
 		proxies, sessions := wiring[owner].Open(len(connectionRoles)), strings.Count(owner.Log(), "standing by")
@@ -44,8 +45,9 @@ func breakConnections(t *testing.T, r *rig.Rig, kind string, promised time.Durat
 			}
 			owner.AwaitLogCount("standing by", sessions+1)
 		})
-		assertFailover(t, promised, outage)
+		outages = append(outages, outage)
 	}
+	assertFailover(t, promised, outages...)
 	tr.audit()
 }
 
@@ -72,41 +74,62 @@ func TestFaultManagementAPIDown(t *testing.T) {
 	tr := newTrial(t, r)
 
 	proxy.Stop()
-	unhoused := tr.feed(rig.Feed{Keys: 1, Window: 1100}, 40*time.Millisecond, "")
-	instances.owner.AwaitLog("waiting for a queue")
-	since := rig.Now()
-	rig.Await(t, rig.Patience, "the key with no queue to go on from memory", func() bool { return tr.Latest(unhoused).At > since })
+	queueless := tr.feed(rig.Feed{Keys: 1, Window: 1100}, 40*time.Millisecond, "")
+	goesOn := func() {
+		since := rig.Now() + settling
+		rig.Await(t, rig.Patience, "the key with no queue to go on", func() bool { return tr.Latest(queueless).At > since })
+	}
+	goesOn()
 	tr.awaitFlow()
 	assert.NotContains(t, instances.owner.Log(), "connection lost")
 
-	tr.suffer("kill -9 with the management API down", func() {
-		instances.owner.Kill()
-		instances.standby.AwaitLog(proxy.Listen)
-		time.Sleep(promisedFailover)
-		assert.NotContains(t, instances.standby.Log(), "releasing", "without knowing which queues exist")
-		require.NoError(t, proxy.Start())
-	})
-	rig.Await(t, rig.Patience, "the queue that could not be made", func() bool { return tr.queueOf(unhoused) != "" })
+	tr.suffer("kill -9 with the management API down", instances.owner.Kill)
+	goesOn()
+	require.NoError(t, proxy.Start())
+	rig.Await(t, rig.Patience, "the queue that could not be made", func() bool { return tr.queueOf(queueless) != "" })
 	tr.audit()
 }
 
-func TestFaultManagementAPIDownUntilMemoryIsFull(t *testing.T) {
+func TestFaultManagementAPIDownStopsNoIntake(t *testing.T) {
 	r := rig.New(t)
 	proxy, url := rig.Proxy(t, r.Sidecar.Management)
 	r.Sidecar.Management = url
-	owner := r.Start()
-	r.MustRun("pause", rig.Key(0))
+	r.Start()
 	proxy.Stop()
 
 	source, sink := r.Source(), r.Sink()
 	source.Size = 1 << 20
-	source.SendMany(0, 160, delayMs(0))
-	owner.AwaitLog("waiting for a queue")
-	time.Sleep(time.Second)
-	assert.Positive(t, r.Ready("qps_ingress"), "what memory has no room for stays unread")
-
-	require.NoError(t, proxy.Start())
-	awaitWaiting(t, r, source.Sent)
-	r.MustRun("resume", rig.Key(0))
+	source.SendMany(0, 160, delayMs(hourMs))
+	awaitWaiting(t, r, source.Sent-1)
+	source.SendMany(1, 1, delayMs(0))
+	requireExactly(t, sink, 1, 1)
+	hurry(t, r, rig.Key(0))
 	sink.Expect(source.Sent)
+}
+
+// A release that runs up a long debt waits until that is stored, and its key's newer messages must not get ahead meanwhile.
+func TestFaultOrderIsKeptThroughACrashWhileTheBrokerIsSlow(t *testing.T) {
+	t.Parallel()
+	for _, role := range quickOrFull([]string{"park"}, []string{"release", "park"}) {
+		t.Run(role, func(t *testing.T) {
+			t.Parallel()
+			r := rig.New(t)
+			instances, wiring := wiredPair(t, r)
+			source, sink := r.Source(), r.Sink()
+			rig.Lag(t, wiring[instances.owner].Open(len(connectionRoles))[slices.Index(connectionRoles, role)], 1500*time.Millisecond)
+			// Each key is at another stage when the owner dies.
+			const keys = 8
+			for key := range keys {
+				source.SendMany(key, 70, delayMs(hourMs))
+				time.Sleep(500 * time.Millisecond)
+			}
+			instances.owner.Kill()
+			for key := range keys {
+				hurry(t, r, rig.Key(key))
+			}
+			audit := sink.Settle(source.Sent, rig.Patience).Audit(source.Sent)
+			assert.Zero(t, audit.Missing, "missing")
+			assert.Zero(t, audit.Reordered, "out of order")
+		})
+	}
 }

@@ -25,7 +25,7 @@ func TestFaultKill(t *testing.T) {
 		tr := newTrial(t, r)
 		var outages []time.Duration
 		for range quickOrFull(1, 10) {
-			for range quickOrFull(1, 3) {
+			for range 3 {
 				pause(time.Second)
 				outages = append(outages, tr.suffer("kill -9", instances.killOwner))
 			}
@@ -47,7 +47,7 @@ func TestFaultCleanStopRepeatsNothing(t *testing.T) {
 		instances, pause := startPair(r), seededPauses()
 		tr := newTrial(t, r)
 		var outages []time.Duration
-		for range quickOrFull(1, 10) {
+		for range quickOrFull(3, 10) {
 			pause(time.Second)
 			outages = append(outages, tr.suffer("SIGTERM", func() { instances.replace((*rig.Process).Stop) }))
 		}
@@ -77,9 +77,10 @@ func TestFaultFreeze(t *testing.T) {
 			time.Sleep(1500 * time.Millisecond)
 			instances.owner.Signal(syscall.SIGCONT)
 		})
+		var outages []time.Duration
 		for range quickOrFull(1, 3) {
 			frozen := instances.findOwner(t)
-			assertFailover(t, promised, tr.suffer("SIGSTOP", func() { frozen.Signal(syscall.SIGSTOP) }))
+			outages = append(outages, tr.suffer("SIGSTOP", func() { frozen.Signal(syscall.SIGSTOP) }))
 
 			repeated := func() int { return tr.Arrivals().Where(tr.free.Has).Audit(0).Duplicates }
 			before, logged := repeated(), len(frozen.Log())
@@ -91,6 +92,7 @@ func TestFaultFreeze(t *testing.T) {
 			assert.LessOrEqual(t, repeated()-before, 10, "duplicates after the old owner woke")
 			assert.NotContains(t, frozen.Log()[logged:], "releasing")
 		}
+		assertFailover(t, promised, outages...)
 		tr.audit()
 	})
 }

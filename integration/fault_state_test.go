@@ -46,7 +46,7 @@ func TestFaultCrashLoopEarnsNothing(t *testing.T) {
 		}
 		requireArrived(1, 10, 10)
 		crashLoop()
-		// A kill in the middle of a spill leaves some twice.
+		// A kill between storing messages and acknowledging them leaves some twice.
 		rig.Await(t, rig.Patience, "the rest to be waiting", func() bool { return ownerView(t, r).Totals.Waiting >= source.Sent-21 })
 		requireArrived(1, 10, 10)
 	})
@@ -72,10 +72,18 @@ func TestFaultStateIsSmall(t *testing.T) {
 	owner, source, sink := r.Start(), r.Source(), r.Sink()
 	keys := quickOrFull(200, 2000)
 
+	storedAtRest := func() int {
+		// Compaction comes at most every 5 s, and looking at the queue would get in its way.
+		time.Sleep(8 * time.Second)
+		owner.Stop()
+		return stateBytes(t, r)
+	}
+
 	source.SendEach(keys, 1, delayMs(4000))
-	rig.Await(t, rig.Patience, "debts to be stored", func() bool { return r.Ready(stateQueue) > 0 })
 	sink.Expect(source.Sent)
-	rig.Await(t, rig.Patience, "paid debts to be forgotten", func() bool { return r.Ready(stateQueue) == 0 })
+	rig.Await(t, rig.Patience, "the debts to be paid", func() bool { return ownerView(t, r).Totals.KeysInDebt == 0 })
+	assert.Less(t, storedAtRest(), 1024, "bytes of state once all debts are paid")
+	owner = r.Start()
 
 	// Long names, and eight debts for each, must come to no more than one short one.
 	for range 8 {
@@ -85,10 +93,7 @@ func TestFaultStateIsSmall(t *testing.T) {
 		source.Flush()
 	}
 	sink.Expect(source.Sent)
-	// Compaction comes at most every 5 s, and looking at the queue would get in its way.
-	time.Sleep(8 * time.Second)
-	owner.Stop()
-	size := stateBytes(t, r)
+	size := storedAtRest()
 	t.Logf("%d bytes of state for %d keys in debt", size, keys)
 	assert.Positive(t, size)
 	assert.LessOrEqual(t, size, 64*keys)

@@ -33,13 +33,12 @@ const (
 	busyMachine = 10 * time.Second
 )
 
-// assertFailover holds the best of many outages to the promise exactly, since noise can only add to them.
+// assertFailover holds the median outage to the promise. Noise can only add, so of two middle ones it takes the shorter.
 func assertFailover(t *testing.T, promised time.Duration, outages ...time.Duration) {
 	t.Helper()
+	slices.Sort(outages)
+	assert.Less(t, outages[(len(outages)-1)/2], promised, "the median of the outages %v", outages)
 	assert.Less(t, slices.Max(outages), promised+busyMachine, "the longest outage")
-	if len(outages) >= 10 {
-		assert.Less(t, slices.Min(outages), promised, "the shortest outage")
-	}
 }
 
 // trial is a mix of traffic, the faults that it meets, and the audit.
@@ -49,12 +48,15 @@ type trial struct {
 	r *rig.Rig
 	// free has no limit, so its arrivals show when there is an owner. queued always has a key queue.
 	free, queued *rig.Feed
-	feeds        []*rig.Feed
-	limits       map[string]*sharedBy
-	faults       []fault
+	// direct goes round the sidecar, so its arrivals show when the machine or the broker held messages up.
+	direct *rig.Feed
+	feeds  []*rig.Feed
+	limits map[string]*sharedBy
+	faults []fault
 	// hurried is when the limits were lifted.
 	hurried time.Duration
-	quorum  bool
+	// reordering are the faults that are known to reorder the messages that are on their way.
+	reordering []fault
 	// stalls is true if the faults can hold up a message that has been released.
 	stalls bool
 }
@@ -70,15 +72,15 @@ type fault struct {
 	began, mended time.Duration
 }
 
-// newTrial starts about 200 messages a second, and returns once there are keys in memory and in queues.
+// newTrial starts about 200 messages a second, and returns once a key has a queue.
 // There must be an owner.
 func newTrial(t *testing.T, r *rig.Rig, nodes ...rig.Endpoints) *trial {
 	t.Helper()
 	tr := &trial{Load: r.Load(nodes...), t: t, r: r, limits: map[string]*sharedBy{}}
-	tr.quorum = slices.ContainsFunc(r.Queues(), func(q rig.QueueInfo) bool { return q.Name == "qps_ingress" && q.Type == "quorum" })
+	tr.direct = tr.feed(rig.Feed{Keys: 1, Window: 5000, Step: 1, Direct: true}, 0, "")
 	tr.free = tr.feed(rig.Feed{Keys: 1, Window: 5000, Step: 1}, 0, "")
 	tr.queued = tr.feed(rig.Feed{Keys: 1, Window: 1100}, 40*time.Millisecond, "")
-	// From memory to a queue and back, again and again.
+	// A queue is made and deleted, again and again.
 	tr.feed(rig.Feed{Keys: 1, Window: 1100, Waves: true}, 12*time.Millisecond, "")
 	tr.feed(rig.Feed{Keys: 1, Window: 20}, 50*time.Millisecond, "")
 	tr.feed(rig.Feed{Keys: 3, Window: 20}, 50*time.Millisecond, "lock")
@@ -136,6 +138,13 @@ func (tr *trial) suffer(kind string, deal func()) time.Duration {
 	return outage(tr.Arrivals().Where(tr.free.Has), f)
 }
 
+// sufferReordering is suffer for a fault in which order is not promised.
+func (tr *trial) sufferReordering(kind string, deal func()) {
+	tr.t.Helper()
+	tr.suffer(kind, deal)
+	tr.reordering = append(tr.reordering, tr.faults[len(tr.faults)-1])
+}
+
 // outage is the longest silence of a key with no limit, from a fault until it has caught up.
 func outage(free rig.Arrivals, f fault) (longest time.Duration) {
 	last := f.began
@@ -158,7 +167,7 @@ func (tr *trial) hurry() {
 	}
 	tr.hurried = rig.Now()
 	for name := range tr.limits {
-		rig.Await(tr.t, rig.Patience, "an owner to lift a limit", func() bool { return tr.r.Run("limit", name, "2000/s").Code == 0 })
+		hurry(tr.t, tr.r, name)
 	}
 }
 
@@ -174,7 +183,7 @@ func (tr *trial) audit() (duplicates int) {
 		// What is still in a queue is stranded, not lost.
 		tr.t.Logf("queues: %+v", slices.DeleteFunc(tr.r.Queues(), func(q rig.QueueInfo) bool { return q.Messages == 0 }))
 	}
-	jitter := rig.Jitter + tr.worstHiccup(got.Where(tr.free.Has))
+	jitter := rig.Jitter + tr.worstHiccup(got.Where(tr.direct.Has))
 	for name, limit := range tr.limits {
 		limited := prompt.Where(func(a rig.Arrival) bool {
 			return a.At < tr.hurried && slices.ContainsFunc(limit.feeds, func(f *rig.Feed) bool { return f.Has(a) })
@@ -185,9 +194,7 @@ func (tr *trial) audit() (duplicates int) {
 		assert.NotEmpty(tr.t, limited, "arrivals under %s", name)
 		assert.Zero(tr.t, limited.Excess(limit.Limit, jitter), "messages over the limit of %s, %+v, with %v of jitter", name, limit.Limit, jitter)
 	}
-	// An owner may notice a fault, and stop, a moment after it was dealt.
-	upsets := slices.Concat(tr.faults, changesOfOwner(got.Where(tr.free.Has)))
-	promised := got.Where(func(a rig.Arrival) bool { return !tr.quorum || !met(upsets, a) })
+	promised := got.Where(func(a rig.Arrival) bool { return !tr.direct.Has(a) && !met(tr.reordering, a) })
 	for key, arrivals := range promised.ByKey() {
 		assert.Zero(tr.t, arrivals.Audit(0).Reordered, "messages of key %d out of order", key)
 	}
@@ -197,10 +204,10 @@ func (tr *trial) audit() (duplicates int) {
 }
 
 // worstHiccup measures how long the machine held messages up on their way to the consumer:
-// the longest silence of the key with no limit, other than the faults' outages.
-func (tr *trial) worstHiccup(free rig.Arrivals) (worst time.Duration) {
-	for i := 1; i < len(free) && free[i-1].At < tr.hurried; i++ {
-		silence := rig.Arrival{Sent: free[i-1].At, At: free[i].At}
+// the longest silence of the feed that goes round the sidecar, other than the faults' outages.
+func (tr *trial) worstHiccup(direct rig.Arrivals) (worst time.Duration) {
+	for i := 1; i < len(direct) && direct[i-1].At < tr.hurried; i++ {
+		silence := rig.Arrival{Sent: direct[i-1].At, At: direct[i].At}
 		if length := silence.At - silence.Sent; length < time.Second || !met(tr.faults, silence) {
 			worst = max(worst, length)
 		}
@@ -219,17 +226,7 @@ func (tr *trial) backdate(arrivals rig.Arrivals, limit rig.Limit) {
 	}
 }
 
-// changesOfOwner are the silences of the key with no limit that are as long as a new owner's wait.
-func changesOfOwner(free rig.Arrivals) (changes []fault) {
-	for i := 1; i < len(free); i++ {
-		if free[i].At-free[i-1].At > 1500*time.Millisecond {
-			changes = append(changes, fault{began: free[i-1].At, mended: free[i].At})
-		}
-	}
-	return changes
-}
-
-// met reports whether a message was on its way during a fault, and so may have been in the owner's memory.
+// met reports whether a message was on its way during a fault.
 func met(faults []fault, a rig.Arrival) bool {
 	return slices.ContainsFunc(faults, func(f fault) bool { return a.Sent < f.mended && a.At > f.began })
 }
@@ -269,10 +266,22 @@ func faultQueueTypes() []string {
 	return quickOrFull([]string{"classic"}, []string{"classic", "quorum"})
 }
 
-// onQueueTypes runs a test on each, in parallel.
+// onQueueTypes runs a fault test on each, in parallel.
 func onQueueTypes(t *testing.T, test func(t *testing.T, r *rig.Rig)) {
 	t.Helper()
-	for _, queueType := range faultQueueTypes() {
+	onEachOf(t, faultQueueTypes(), test)
+}
+
+// onBothQueueTypes is for a parallel test that depends on the type of queue, but not on the broker's version.
+func onBothQueueTypes(t *testing.T, test func(t *testing.T, r *rig.Rig)) {
+	t.Helper()
+	t.Parallel()
+	onEachOf(t, []string{"classic", "quorum"}, test)
+}
+
+func onEachOf(t *testing.T, queueTypes []string, test func(t *testing.T, r *rig.Rig)) {
+	t.Helper()
+	for _, queueType := range queueTypes {
 		t.Run(queueType, func(t *testing.T) {
 			t.Parallel()
 			r := rig.New(t)

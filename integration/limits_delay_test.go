@@ -12,15 +12,12 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
 )
 
-const delayQueues = "qps_delay_"
-
 func TestContractXDelayIsNeverEarlyAndNeverBehindALongerOne(t *testing.T) {
 	r := running(t)
 	p, inbox, start := r.Publisher(), r.Inbox(rig.Destination), time.Now()
 	for _, long := range []any{int64(365 * 24 * hourMs), "1h", int32(70_000)} {
 		p.Text("long", amqp.Table{"x-delay": long})
 	}
-	// 5,500 and 4,100 wait in one queue, and so do 2,900 and 1,000.
 	delays := []int{5500, 4100, 2900, 1000, 300, 0}
 	for _, ms := range delays {
 		p.Text(fmt.Sprint(ms), amqp.Table{"x-delay": int32(ms)})
@@ -58,7 +55,7 @@ func TestContractXDelaySurvivesACrashAndThenKeepsTheLimit(t *testing.T) {
 		source.SendMany(key, 30, amqp.Table{"x-delay": delay.Milliseconds(), "qps-rate": "20/s"})
 	}
 	sink.Await(15, rig.Patience)
-	killWhenSettled(t, r, sidecar)
+	killWhenSettled(sidecar)
 	r.Start()
 
 	got := sink.Settle(source.Sent, rig.Patience)
@@ -67,8 +64,8 @@ func TestContractXDelaySurvivesACrashAndThenKeepsTheLimit(t *testing.T) {
 		assert.GreaterOrEqual(t, got.OfKey(key).Latency(0), delay)
 		assert.Zero(t, got.OfKey(key).Excess(rig.Limit{Rate: 20, Burst: 1}, rig.Jitter))
 	}
-	assert.Zero(t, got.OfKey(2).Audit(30), "those that were safely in a queue")
-	r.AwaitQueues(delayQueues, 0)
+	assert.Zero(t, got.OfKey(2).Audit(30), "those that were not due at the crash")
+	assert.Zero(t, got.Audit(source.Sent).Reordered)
 }
 
 func TestContractAtScalePendingDelaysCostNoMemory(t *testing.T) {

@@ -22,7 +22,7 @@ func boundInbox(t *testing.T, r *rig.Rig, exchange, kind, key string, match amqp
 }
 
 func TestContractDeliveryToEachTypeOfExchange(t *testing.T) {
-	inMemoryAndQueued(t, func(t *testing.T, wait time.Duration) {
+	withShortAndLongWait(t, func(t *testing.T, wait time.Duration) {
 		r := running(t)
 		wants := map[*rig.Inbox][]string{
 			boundInbox(t, r, "direct", "direct", "eu.paid", nil):                                                 {"direct eu.paid"},

@@ -45,8 +45,8 @@ func TestContractHoldStopsABacklogWhichResumesAtItsPace(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := running(t)
 			source, sink := r.Source(), r.Sink()
-			source.SendEach(c.keys, spillingBacklog, c.headers)
-			r.AwaitQueues(keyQueues, c.keys)
+			source.SendEach(c.keys, deepBacklog, c.headers)
+			awaitReceived(t, r, source.Sent)
 			sent := backOff(r, c.held, "4s")
 			awaitHeld(t, r, c.held)
 			inForce := rig.Now()
@@ -84,7 +84,7 @@ func TestContractLatestHoldWinsWaitsForAnOwnerAndOutlivesIt(t *testing.T) {
 	sidecar := r.Start()
 	awaitHeld(t, r, rig.Key(1))
 	rig.Await(t, rig.Patience, "the key that is not held", func() bool { return len(sink.All().OfKey(2)) == 3 })
-	killWhenSettled(t, r, sidecar)
+	killWhenSettled(sidecar)
 	r.Start()
 	requireExactly(t, sink, 0, 3, 3)
 	assert.Greater(t, sink.All().OfKey(1)[0].At-sent, 7*time.Second)
@@ -114,10 +114,9 @@ func TestContractWorkersBackFromAnOutageMeetAtMostMaxReady(t *testing.T) {
 	source.RoutingKey = "batches"
 	source.SendMany(3, 20, amqp.Table{"qps-delay": 0, "qps-max-ready": 10, "qps-batch-size": 4, "qps-batch-timeout": "1h"})
 
-	// For long enough that the lines move to their queues, and through a crash.
-	r.AwaitQueues(keyQueues, 4)
+	awaitWaiting(t, r, source.Sent-5-8)
+	killWhenSettled(sidecar)
 	require.Equal(t, 5, r.Ready(rig.Destination))
-	killWhenSettled(t, r, sidecar)
 	r.Start()
 	time.Sleep(time.Second)
 	require.Equal(t, 5, r.Ready(rig.Destination))

@@ -44,7 +44,7 @@ func TestContractLIFONewcomerGoesNextOverAQueuedBacklog(t *testing.T) {
 	r := running(t)
 	source, sink := r.Source(), r.Sink()
 	headers := keyed(rig.Key(0), 200, newestFirst)
-	whilePaused(t, r, rig.Key(0), spillingBacklog, func() { source.SendMany(0, spillingBacklog, headers) })
+	whilePaused(t, r, rig.Key(0), deepBacklog, func() { source.SendMany(0, deepBacklog, headers) })
 	sink.Await(3, rig.Patience)
 	r.MustRun("pause", rig.Key(0))
 	before := sink.Settle(3, rig.Patience)
@@ -54,7 +54,7 @@ func TestContractLIFONewcomerGoesNextOverAQueuedBacklog(t *testing.T) {
 
 	next := sink.Await(len(before)+3, rig.Patience)[len(before):]
 	require.GreaterOrEqual(t, len(next), 3)
-	assert.Equal(t, []int{spillingBacklog + 1, spillingBacklog, spillingBacklog - 1 - len(before)}, []int{next[0].Seq, next[1].Seq, next[2].Seq})
+	assert.Equal(t, []int{deepBacklog + 1, deepBacklog, deepBacklog - 1 - len(before)}, []int{next[0].Seq, next[1].Seq, next[2].Seq})
 }
 
 func TestContractAtScaleLIFOIsExactAcrossRestarts(t *testing.T) {
@@ -65,9 +65,6 @@ func TestContractAtScaleLIFOIsExactAcrossRestarts(t *testing.T) {
 	r.MustRun("pause", rig.Key(0))
 	source.SendMany(0, n, amqp.Table{"qps-order": "lifo", "qps-rate": fmt.Sprint(n/3, "/s")})
 	awaitWaiting(t, r, n)
-	if onQuorumQueues() {
-		rig.Await(t, rig.Patience, "all to leave memory", func() bool { return ownerView(t, r).Totals.Parked >= uint64(n) })
-	}
 	sidecar.Stop()
 	sidecar = r.Start()
 	r.MustRun("resume", rig.Key(0))
@@ -91,9 +88,6 @@ func TestContractLIFOLosesNothingInACrash(t *testing.T) {
 
 	got := sink.Settle(n, rig.Patience)
 	require.Zero(t, got.Audit(n).Missing)
-	if onQuorumQueues() {
-		return
-	}
 	// A crash may repeat a few. The first copy of each is still in its place.
 	seen := map[int]bool{}
 	requireNewestFirst(t, got.Where(func(a rig.Arrival) (first bool) {

@@ -3,6 +3,7 @@ package integration
 import (
 	"slices"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
@@ -73,17 +74,17 @@ func TestContractCostlyMessageIsNotStarvedByCheapOnes(t *testing.T) {
 	assert.Less(t, len(got)-before, 500, "cheap messages that went first")
 }
 
-func TestContractAtScaleManyKeysBehindOneLimitShareAQueue(t *testing.T) {
+func TestContractAtScaleManyKeysBehindOneLimitNeedNoQueue(t *testing.T) {
 	keys := atScale(t, 600, 100_000)
 	r := rig.New(t)
 	r.Start()
 	source, sink := r.Source(), r.Sink()
 	whilePaused(t, r, "account", 2*keys, func() {
 		source.SendEach(keys, 2, amqp.Table{"qps-limit-account": "20000/s"})
-		r.AwaitQueues("qps_overflow_", 1)
-		assert.Empty(t, r.QueueNames(keyQueues))
+		awaitWaiting(t, r, source.Sent)
+		time.Sleep(settling)
+		requireOnlyFixedQueues(t, r)
 	})
 	assert.Zero(t, sink.Settle(source.Sent, 5*rig.Patience).Audit(source.Sent))
-	assert.Empty(t, r.QueueNames(keyQueues))
-	r.AwaitQueues("qps_overflow_", 0)
+	requireOnlyFixedQueues(t, r)
 }

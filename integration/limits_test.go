@@ -110,7 +110,7 @@ func TestContractCostAboveTheBurstIsPaidOffAfterwardsEvenAcrossACrash(t *testing
 	source.SendMany(1, 3, amqp.Table{"qps-rate": hourly, "qps-burst": 3})
 	source.SendMany(2, 2, amqp.Table{"qps-limit-api": hourly + " burst=2"})
 	sink.Expect(source.Sent)
-	killWhenSettled(t, r, sidecar)
+	killWhenSettled(sidecar)
 	r.Start()
 
 	source.SendMany(1, 1, amqp.Table{"qps-rate": hourly, "qps-burst": 3})

@@ -18,7 +18,7 @@ contract() { run -run '^TestContract' -parallel 16; }
 suite() {
 	case $1 in
 	faults) QPS_FAULTS=full run -run '^TestFault' ;;
-	scale) QPS_FAULTS=full run -run '^TestContractAtScale' ;;
+	scale) QPS_FAULTS=full run -run '^Test(Contract)?AtScale' ;;
 	3.10.8 | 3.13.7 | 4.2.5) RABBITMQ_VERSION="$1" contract ;;
 	strict) RABBITMQ_VERSION=4.2.5 BROKER_CONF="$denied_by_4_3" contract ;;
 	quorum) QPS_QUEUE_TYPE=quorum contract ;;

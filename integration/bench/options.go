@@ -17,13 +17,13 @@ import (
 )
 
 type options struct {
-	keys, noisy, count, size, priorities, window int
-	rate                                         float64
-	length                                       time.Duration
-	persistent, quorum                           bool
-	headers                                      amqp.Table
-	rulesFile                                    string
-	generatedRules                               int
+	keys, noisy, count, each, size, priorities, window int
+	rate                                               float64
+	length                                             time.Duration
+	persistent, quorum                                 bool
+	headers                                            amqp.Table
+	rulesFile                                          string
+	generatedRules                                     int
 
 	runs   int
 	peers  []string
@@ -39,7 +39,8 @@ func (o *options) flags() *flag.FlagSet {
 	set.SetOutput(io.Discard)
 	set.IntVar(&o.keys, "keys", 100, "distinct keys")
 	set.IntVar(&o.noisy, "noisy", 1, "keys that flood, each from its own connection")
-	set.IntVar(&o.count, "count", 200_000, "messages in a flood or backlog, or new keys")
+	set.IntVar(&o.count, "count", 200_000, "messages in a flood or backlog, new keys, or keys in a crowd")
+	set.IntVar(&o.each, "each", 2, "messages for each key of a crowd")
 	set.IntVar(&o.size, "size", 256, "body bytes, at least 16")
 	set.IntVar(&o.priorities, "priorities", 0, "priorities that each key's messages go through in turn")
 	set.IntVar(&o.window, "window", 4000, "messages under way when publishing as fast as they come out")
@@ -77,8 +78,8 @@ func (o *options) addHeader(text string) error {
 }
 
 func (o options) check() error {
-	if min(o.keys, o.noisy, o.count, o.window, o.runs) < 1 || o.rate <= 0 || o.length <= 0 {
-		return errors.New("-keys, -noisy, -count, -window, -runs, -rate and -for must be above 0")
+	if min(o.keys, o.noisy, o.count, o.each, o.window, o.runs) < 1 || o.rate <= 0 || o.length <= 0 {
+		return errors.New("-keys, -noisy, -count, -each, -window, -runs, -rate and -for must be above 0")
 	}
 	if o.size < rig.StampSize || o.priorities < 0 || o.priorities > 256 {
 		return errors.New("-size must be at least 16, and -priorities at most 256")
@@ -129,7 +130,7 @@ func printUsage(w io.Writer) {
 	var text strings.Builder
 	text.WriteString("usage: make bench BENCH='[flags] [SUITE|WORKLOAD]...'\n\nWorkloads:\n")
 	for _, name := range slices.Sorted(maps.Keys(workloads)) {
-		fmt.Fprintf(&text, "  %-11s %s\n", name, workloads[name].about)
+		fmt.Fprintf(&text, "  %-13s %s\n", name, workloads[name].about)
 	}
 	for _, name := range slices.Sorted(maps.Keys(suites)) {
 		fmt.Fprintf(&text, "\nSuite %s:\n  %s\n", name, strings.Join(suites[name], "\n  "))

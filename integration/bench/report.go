@@ -24,13 +24,23 @@ const (
 	busiestSecond
 	medianMs
 	tailMs
+	lateMedianMs
+	lateTailMs
 	intake
 	queuesMade
+	brokerMiB
 	idlePercent
 	initSeconds
 	startSeconds
 	restartSeconds
 	cleanSeconds
+	statusSeconds
+	peekSeconds
+	limitSeconds
+	resumeSeconds
+	purgeSeconds
+	failoverSeconds
+	coldKeySeconds
 	cpuPerMessage
 	peakMiB
 	sent
@@ -47,6 +57,9 @@ var headings = [figureCount]string{
 	perSecond: "msg/s", shareOfLimit: "share of limit", worstShare: "worst key", busiestSecond: "busiest second",
 	medianMs: "p50 ms", tailMs: "p99 ms", intake: "intake/s", queuesMade: "queues", idlePercent: "idle CPU %",
 	initSeconds: "init s", startSeconds: "start s", restartSeconds: "restart s", cleanSeconds: "clean s",
+	lateMedianMs: "late p50 ms", lateTailMs: "late p99 ms", brokerMiB: "broker +MiB",
+	statusSeconds: "status s", peekSeconds: "peek s", limitSeconds: "limit s", resumeSeconds: "resume s", purgeSeconds: "purge s",
+	failoverSeconds: "failover s", coldKeySeconds: "waiting key after failover s",
 	cpuPerMessage: "CPU µs/msg", peakMiB: "peak MiB", sent: "sent",
 	missing: "missing", duplicates: "duplicates", reordered: "reordered", early: "early", failed: "failed to run",
 }

@@ -27,6 +27,9 @@ func subjectsFor(o options, w workload) []subject {
 	for _, command := range o.peers {
 		subjects = append(subjects, subject(command))
 	}
+	if w.productOnly {
+		return subjects[:1]
+	}
 	if o.shovel && w.shovel {
 		subjects = append(subjects, shovel)
 	}

@@ -55,6 +55,16 @@ var suites = map[string][]string{
 		"-keys 1 -count 50000 -for 20s -quorum -persistent drain",
 		"startup",
 	},
+	"crowds": {
+		"-count 200000 -rate 0.011 -persistent crowd",
+		"-count 200000 -rate 0.011 -persistent -quorum crowd",
+		"-count 1000000 -rate 0.005 -persistent crowd",
+		"-count 10000 -each 100 -rate 0.5 -persistent crowd",
+		"-count 1000000 -rate 0.005 -persistent crowd-mixed",
+		"-count 1000000 -rate 0.005 -persistent crowd-shared",
+		"-count 1000000 -rate 0.005 -persistent crowd-delayed",
+		"-count 1000000 -persistent crowd-steer",
+	},
 	"scale": {
 		"-keys 100 -count 2000000 backlog",
 		"-keys 10 -count 2000 -size 1048576 backlog",

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
 )
 
@@ -121,16 +123,11 @@ func audit(messages int, got rig.Arrivals) figures {
 	return figures{sent: float64(messages), missing: float64(a.Missing), duplicates: float64(a.Duplicates), reordered: float64(a.Reordered)}
 }
 
-// auditBacklog is audit where messages still wait: those in a queue are not missing.
+// auditBacklog is audit where messages still wait: those are not missing.
 func (t *trial) auditBacklog(messages int, sink *rig.Sink) figures {
-	// The broker's counts are some seconds old.
+	// Some may still be on their way, and the broker's counts are some seconds old.
 	for end := time.Now().Add(2 * time.Minute); ; time.Sleep(time.Second) {
-		waiting := 0
-		for _, q := range t.Queues() {
-			if !strings.HasPrefix(q.Name, probePrefix) && !slices.Contains([]string{"qps_state", "qps_owner", rig.DeadQueue}, q.Name) {
-				waiting += q.Messages
-			}
-		}
+		waiting := t.waiting()
 		f := audit(messages, sink.All())
 		f[missing] = max(0, f[missing]-float64(waiting))
 		if f[missing] == 0 || time.Now().After(end) {
@@ -139,20 +136,51 @@ func (t *trial) auditBacklog(messages int, sink *rig.Sink) figures {
 	}
 }
 
-// backlogQueues lists the queues that the subject has made for waiting messages.
-func (t *trial) backlogQueues() []string {
-	return slices.DeleteFunc(t.QueueNames("qps_"), func(name string) bool {
-		isKeys := strings.HasPrefix(name, "qps_key_") && !strings.Contains(name, "probe")
-		return !isKeys && !strings.HasPrefix(name, "qps_overflow_")
-	})
+// waiting counts the messages that the subject has yet to deliver.
+func (t *trial) waiting() int {
+	if t.subject == product {
+		// Its queues hold pages, so their lengths say nothing.
+		totals := t.status().Totals
+		return totals.Waiting + totals.Delayed
+	}
+	queued := 0
+	for _, q := range t.Queues() {
+		if !strings.HasPrefix(q.Name, probePrefix) {
+			queued += q.Messages
+		}
+	}
+	return queued
 }
 
-// watchQueues counts the backlog queues that come and go until the returned function is called.
+func (t *trial) status(args ...string) (status admin.Status) {
+	require.NoError(t.t, json.Unmarshal([]byte(t.MustRun(append([]string{"status", "--json"}, args...)...)), &status))
+	return status
+}
+
+// awaitIntake waits until the subject has read what was published, and stored it.
+func (t *trial) awaitIntake() {
+	queue := "qps_ingress"
+	if len(t.QueueNames(queue)) == 0 {
+		queue = "qps_unknown_queue" // as the original has it
+	}
+	rig.Await(t.t, 30*time.Minute, queue+" to be read", func() bool {
+		time.Sleep(time.Second)
+		return t.Ready(queue) == 0
+	})
+	time.Sleep(3 * time.Second)
+}
+
+// keyQueues lists the queues that the subject has made for keys.
+func (t *trial) keyQueues() []string {
+	return slices.DeleteFunc(t.QueueNames("qps_key_"), func(name string) bool { return strings.Contains(name, "probe") })
+}
+
+// watchQueues counts the key queues that come and go until the returned function is called.
 func (t *trial) watchQueues() (count func() float64) {
 	seen := map[string]bool{}
 	look := func() time.Duration {
 		start := time.Now()
-		for _, name := range t.backlogQueues() {
+		for _, name := range t.keyQueues() {
 			seen[name] = true
 		}
 		// A long listing is work for the broker, which is being measured.

@@ -18,21 +18,28 @@ type workload struct {
 	// shovel is true where a subject that limits nothing can be compared.
 	shovel       bool
 	startsItself bool
+	// productOnly is true where the workload uses commands that a peer does not have.
+	productOnly bool
 }
 
 var workloads = map[string]workload{
-	"throughput": {run: throughput, shovel: true, about: "-keys keys under their limits, as fast as they come out"},
-	"newkeys":    {run: newKeys, shovel: true, about: "the same, one message for each of -count keys; a slow -rate leaves them in debt"},
-	"latency":    {run: latency, shovel: true, about: "200 messages a second, under their limits"},
-	"flood":      {run: flood, shovel: true, about: "the same, while -noisy keys dump -count messages"},
-	"pace":       {run: pace, about: "-keys keys, each given -for worth of backlog at -rate"},
-	"drain":      {run: drain, about: "-count messages on -keys keys wait -for, then leave with no limit"},
-	"delayed":    {run: delayed, about: "-count messages with an x-delay of -for; the latency is their lateness"},
-	"hold":       {run: hold, about: "holds on a key with -count waiting at -rate; the latency is until its last release"},
-	"backlog":    {run: backlog, about: "-count messages on -keys keys at one an hour; then idling, a restart and clean"},
-	"lock":       {run: behindLock, about: "-count keys of two messages behind one lock at -rate"},
-	"shared":     {run: behindSharedLimit, about: "the same behind one shared limit"},
-	"startup":    {run: startup, startsItself: true, about: "init, clean and start in an empty vhost"},
+	"throughput":    {run: throughput, shovel: true, about: "-keys keys under their limits, as fast as they come out"},
+	"newkeys":       {run: newKeys, shovel: true, about: "the same, one message for each of -count keys; a slow -rate leaves them in debt"},
+	"latency":       {run: latency, shovel: true, about: "200 messages a second, under their limits"},
+	"flood":         {run: flood, shovel: true, about: "the same, while -noisy keys dump -count messages"},
+	"pace":          {run: pace, about: "-keys keys, each given -for worth of backlog at -rate"},
+	"drain":         {run: drain, about: "-count messages on -keys keys wait -for, then leave with no limit"},
+	"delayed":       {run: delayed, about: "-count messages with an x-delay of -for; the latency is their lateness"},
+	"hold":          {run: hold, about: "holds on a key with -count waiting at -rate; the latency is until its last release"},
+	"backlog":       {run: backlog, about: "-count messages on -keys keys at one an hour; then idling, a restart and clean"},
+	"lock":          {run: behindLock, about: "-count keys of two messages behind one lock at -rate"},
+	"shared":        {run: behindSharedLimit, about: "the same behind one shared limit"},
+	"crowd":         {run: evenCrowd, about: "-count keys of -each messages, each key at -rate, beside quiet keys"},
+	"crowd-mixed":   {run: mixedCrowd, about: "the same at rates from -rate to 16 times that"},
+	"crowd-shared":  {run: sharedCrowd, about: "the same behind one shared limit of -count times -rate"},
+	"crowd-delayed": {run: delayedCrowd, about: "the same with no limit, and x-delays of up to 1/-rate"},
+	"crowd-steer":   {run: steerCrowd, productOnly: true, about: "the time for commands on one key, and for failover, while such a crowd waits"},
+	"startup":       {run: startup, startsItself: true, about: "init, clean and start in an empty vhost"},
 }
 
 // saturate calls send as fast as messages come out, until it returns false.
@@ -177,11 +184,10 @@ func hold(t *trial) figures {
 func backlog(t *trial) figures {
 	s, sink, finish := t.sender(limit(1/time.Hour.Seconds())), t.sink(), t.bystanders()
 	f := figures{intake: float64(t.count) / seconds(func() { s.spread(t.count, t.keys) })}
-	queues := t.awaitQueuesMade()
+	t.awaitIntake()
 	finish(f)
-	f[queuesMade] = float64(len(queues))
+	f[queuesMade] = float64(len(t.keyQueues()))
 
-	time.Sleep(2 * time.Second) // for the last messages to reach their queues
 	before := t.process.Usage().CPU
 	time.Sleep(t.length)
 	f[idlePercent] = 100 * (t.process.Usage().CPU - before).Seconds() / t.length.Seconds()
@@ -192,23 +198,12 @@ func backlog(t *trial) figures {
 
 	t.kill()
 	ch := t.Channel()
-	for _, queue := range queues {
+	for _, queue := range t.keyQueues() {
 		_, err := ch.QueuePurge(queue, false)
 		require.NoError(t.t, err)
 	}
 	f[cleanSeconds] = t.timeCommand("clean")
 	return f
-}
-
-// awaitQueuesMade waits until every key has a queue, or none has been made for longer than a wait in memory.
-func (t *trial) awaitQueuesMade() (queues []string) {
-	for changed := time.Now(); len(queues) < t.keys && time.Since(changed) < 30*time.Second; {
-		time.Sleep(5 * time.Second)
-		if now := t.backlogQueues(); len(now) != len(queues) {
-			queues, changed = now, time.Now()
-		}
-	}
-	return queues
 }
 
 func behindLock(t *trial) figures {

@@ -122,12 +122,16 @@ func (as Arrivals) Rate() float64 {
 }
 
 // MedianGap is the usual time between arrivals, which a few stalls do not move.
-func (as Arrivals) MedianGap() time.Duration {
-	var gaps []time.Duration
+func (as Arrivals) MedianGap() time.Duration { return quantile(as.gaps(), 0.5) }
+
+// LongestGap is the longest time between two arrivals.
+func (as Arrivals) LongestGap() time.Duration { return quantile(as.gaps(), 1) }
+
+func (as Arrivals) gaps() (gaps []time.Duration) {
 	for i := 1; i < len(as); i++ {
 		gaps = append(gaps, as[i].At-as[i-1].At)
 	}
-	return quantile(gaps, 0.5)
+	return gaps
 }
 
 // Busiest is the most arrivals within any window of the given length.

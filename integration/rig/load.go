@@ -19,6 +19,8 @@ type Feed struct {
 	Window, Step int
 	// Waves makes it wait for the whole window to arrive before it sends the next.
 	Waves bool
+	// Direct sends straight to Destination, round the sidecar.
+	Direct bool
 
 	sent    int
 	filling bool
@@ -93,13 +95,17 @@ func (l *Load) publish(ch *amqp.Channel, f *Feed) {
 	if ch.Confirm(false) != nil {
 		return
 	}
+	exchange := Exchange
+	if f.Direct {
+		exchange = ""
+	}
 	for ; !ch.IsClosed(); time.Sleep(FeedTick) {
 		ids := l.nextStep(f)
 		confirmations := make([]*amqp.DeferredConfirmation, len(ids))
 		for i, id := range ids {
 			msg := amqp.Publishing{Headers: amqp.Table{"qps-key": Key(id.key)}, DeliveryMode: amqp.Persistent, Body: Stamp(id.key, id.seq, 256)}
 			maps.Copy(msg.Headers, f.Headers)
-			confirmations[i], _ = ch.PublishWithDeferredConfirm(Exchange, Destination, false, false, msg)
+			confirmations[i], _ = ch.PublishWithDeferredConfirm(exchange, Destination, false, false, msg)
 		}
 		for i, confirmation := range confirmations {
 			if confirmation == nil || !confirmation.Wait() {

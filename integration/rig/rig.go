@@ -101,6 +101,8 @@ type Rig struct {
 
 	t        T
 	onShared bool
+	// release is the path of an earlier rabbit-qps to run, if any.
+	release string
 }
 
 // New makes a rig on the shared broker.

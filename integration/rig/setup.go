@@ -80,8 +80,11 @@ func Binary(t T) string {
 	return filepath.Join(built.dir, "rabbit-qps")
 }
 
-// RemoveBinary removes what Binary built. Main calls it.
-func RemoveBinary() { _ = os.RemoveAll(built.dir) }
+// RemoveBinary removes what Binary and AtRelease built. Main calls it.
+func RemoveBinary() {
+	_ = os.RemoveAll(built.dir)
+	releases.remove()
+}
 
 // Race reports whether this program has the race detector.
 func Race() bool {

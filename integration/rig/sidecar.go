@@ -15,10 +15,17 @@ func (r *Rig) Exec(cmd *exec.Cmd) *Process {
 	return spawn(r.t, cmd, false)
 }
 
+func (r *Rig) binary() string {
+	if r.release != "" {
+		return r.release
+	}
+	return Binary(r.t)
+}
+
 // Launch starts rabbit-qps with the arguments, and waits for nothing.
 func (r *Rig) Launch(args ...string) *Process {
 	r.t.Helper()
-	return r.Exec(exec.Command(Binary(r.t), args...))
+	return r.Exec(exec.Command(r.binary(), args...))
 }
 
 // Start runs "rabbit-qps start" with the options, and waits until it is releasing.
@@ -46,7 +53,7 @@ func (r *Rig) Run(args ...string) Result {
 // RunWithInput is Run with text on standard input.
 func (r *Rig) RunWithInput(input string, args ...string) Result {
 	r.t.Helper()
-	cmd := exec.Command(Binary(r.t), args...)
+	cmd := exec.Command(r.binary(), args...)
 	cmd.Stdin = strings.NewReader(input)
 	return r.Exec(cmd).Wait()
 }

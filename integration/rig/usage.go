@@ -13,6 +13,16 @@ type Usage struct {
 	ResidentMiB, PeakMiB float64
 }
 
+// Written is how many bytes the running process has written, to sockets too.
+func (p *Process) Written() int {
+	p.t.Helper()
+	proc, err := procfs.NewProc(p.PID())
+	require.NoError(p.t, err)
+	io, err := proc.IO()
+	require.NoError(p.t, err)
+	return int(io.WChar)
+}
+
 // Usage reads the running process's figures from /proc.
 func (p *Process) Usage() Usage {
 	p.t.Helper()

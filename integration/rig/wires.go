@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/Shopify/toxiproxy/v2"
 	"github.com/stretchr/testify/require"
@@ -89,8 +90,14 @@ func (w *Wires) Open(n int) []*toxiproxy.Proxy {
 // BlackHole lets nothing more through a proxy in either direction, not even a hang-up.
 func BlackHole(t T, proxy *toxiproxy.Proxy) {
 	t.Helper()
+	Lag(t, proxy, time.Hour)
+}
+
+// Lag holds up all that passes through a proxy, by so long in each direction.
+func Lag(t T, proxy *toxiproxy.Proxy, lag time.Duration) {
+	t.Helper()
 	for _, stream := range []string{"upstream", "downstream"} {
-		toxic := fmt.Sprintf(`{"type": "latency", "stream": %q, "attributes": {"latency": 3600000}}`, stream)
+		toxic := fmt.Sprintf(`{"type": "latency", "stream": %q, "attributes": {"latency": %d}}`, stream, lag.Milliseconds())
 		_, err := proxy.Toxics.AddToxicJson(strings.NewReader(toxic))
 		require.NoError(t, err)
 	}
