@@ -45,17 +45,19 @@ func TestContractDeliveryLimitPolicyLosesNothing(t *testing.T) {
 	r.Start("--queue-type", "quorum")
 	source, sink := r.Source(), r.Sink()
 	const delayed, lifo, peeked = 0, 1, 2
-	r.MustRun("pause", rig.Key(peeked))
-	source.SendMany(peeked, 50, delayMs(1))
-	source.SendMany(lifo, 200, keyed(rig.Key(lifo), 60, newestFirst))
+	r.MustRun("pause", "gate")
+	gate := amqp.Table{"qps-limit-gate": "1000/s"}
+	source.SendMany(peeked, 50, gate)
+	source.SendMany(lifo, 200, keyed(rig.Key(lifo), 25, gate, newestFirst))
 	for range 14 {
-		source.SendMany(delayed, 1, amqp.Table{"qps-delay": 0, "x-delay": 7000})
+		source.SendMany(delayed, 1, amqp.Table{"qps-delay": 0, "x-delay": 12_000})
 		time.Sleep(300 * time.Millisecond)
 	}
+	time.Sleep(longWait)
 	for range 7 {
 		assert.Len(t, shownBodies(t, r, "peek", rig.Key(peeked)), 10)
 	}
-	r.MustRun("resume", rig.Key(peeked))
+	r.MustRun("resume", "gate")
 
 	got := sink.Settle(source.Sent, rig.Patience/2)
 	assert.Equal(t, []int{14, 200, 50}, countByKey(got, 3))

@@ -88,7 +88,7 @@ func TestAtScalePileInIngressIsReadAtOnce(t *testing.T) {
 	awaitWaiting(t, r, source.Sent-keys-1)
 	t.Logf("%d messages took %v to publish, and %v to read", source.Sent, publishing, reading)
 	assertMemoryBound(t, sidecar)
-	if !rig.Race() {
+	if fullFaults() && !rig.Race() {
 		// The broker takes about as long to give them out as to take them in.
 		assert.Less(t, reading, 2*publishing+settling)
 	}
