@@ -110,7 +110,7 @@ func TestFaultManagementAPIDownStopsNoIntake(t *testing.T) {
 // A release that runs up a long debt waits until that is stored, and its key's newer messages must not get ahead meanwhile.
 func TestFaultOrderIsKeptThroughACrashWhileTheBrokerIsSlow(t *testing.T) {
 	t.Parallel()
-	for _, role := range quickOrFull([]string{"park"}, []string{"release", "park"}) {
+	for _, role := range quickOrFull([]string{"release"}, []string{"release", "park"}) {
 		t.Run(role, func(t *testing.T) {
 			t.Parallel()
 			r := rig.New(t)

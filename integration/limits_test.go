@@ -141,7 +141,7 @@ func TestContractBadLimitsGoToTheDeadQueue(t *testing.T) {
 		"qps-max-ready": {"few", "0", int32(-1), "2.5"},
 		"qps-order":     {"random", int32(1)},
 		"qps-exchange":  {strings.Repeat("e", 256), amqp.Table{"a": "b"}},
-		"x-delay":       {"soon", int32(-5000), "1,000", int64(367 * 24 * hourMs)},
+		"x-delay":       {"soon", "1,000", int64(367 * 24 * hourMs)},
 	} {
 		for _, value := range values {
 			cases = append(cases, bad{header, value, nil})

@@ -53,9 +53,11 @@ func TestContractDeliveryLimitPolicyLosesNothing(t *testing.T) {
 		source.SendMany(delayed, 1, amqp.Table{"qps-delay": 0, "x-delay": 12_000})
 		time.Sleep(300 * time.Millisecond)
 	}
-	time.Sleep(longWait)
+	time.Sleep(longWait - 2*time.Second)
 	for range 7 {
 		assert.Len(t, shownBodies(t, r, "peek", rig.Key(peeked)), 10)
+		// Long enough for the owner to let go of what it showed.
+		time.Sleep(1200 * time.Millisecond)
 	}
 	r.MustRun("resume", "gate")
 

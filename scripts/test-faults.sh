@@ -27,7 +27,8 @@ suite() {
 	esac
 }
 
-[ $# -gt 0 ] || set -- faults scale 3.10.8 3.13.7 4.2.5 strict quorum restricted
+# make test has run the contract on a plain 4.2.5.
+[ $# -gt 0 ] || set -- faults scale 3.10.8 3.13.7 strict quorum restricted
 logs=$(mktemp -d "${TMPDIR:-/tmp}/rabbit-qps-faults.XXXXXX")
 failed=()
 for name; do
