@@ -116,7 +116,7 @@ func TestFaultOrderIsKeptThroughACrashWhileTheBrokerIsSlow(t *testing.T) {
 			r := rig.New(t)
 			instances, wiring := wiredPair(t, r)
 			source, sink := r.Source(), r.Sink()
-			rig.Lag(t, wiring[instances.owner].Open(len(connectionRoles))[slices.Index(connectionRoles, role)], 1500*time.Millisecond)
+			rig.LagReplies(t, wiring[instances.owner].Open(len(connectionRoles))[slices.Index(connectionRoles, role)], 2500*time.Millisecond)
 			// Each key is at another stage when the owner dies.
 			const keys = 8
 			for key := range keys {

@@ -45,12 +45,11 @@ func TestContractDeliveryLimitPolicyLosesNothing(t *testing.T) {
 	r.Start("--queue-type", "quorum")
 	source, sink := r.Source(), r.Sink()
 	const delayed, lifo, peeked = 0, 1, 2
-	r.MustRun("pause", "gate")
-	gate := amqp.Table{"qps-limit-gate": "1000/s"}
-	source.SendMany(peeked, 50, gate)
-	source.SendMany(lifo, 200, keyed(rig.Key(lifo), 25, gate, newestFirst))
+	r.MustRun("pause", rig.Key(peeked))
+	source.SendMany(peeked, 50, delayMs(1))
+	source.SendMany(lifo, 200, keyed(rig.Key(lifo), 80, newestFirst))
 	for range 14 {
-		source.SendMany(delayed, 1, amqp.Table{"qps-delay": 0, "x-delay": 12_000})
+		source.SendMany(delayed, 1, amqp.Table{"qps-delay": 0, "x-delay": 17_000})
 		time.Sleep(300 * time.Millisecond)
 	}
 	time.Sleep(longWait - 2*time.Second)
@@ -59,7 +58,7 @@ func TestContractDeliveryLimitPolicyLosesNothing(t *testing.T) {
 		// Long enough for the owner to let go of what it showed.
 		time.Sleep(1200 * time.Millisecond)
 	}
-	r.MustRun("resume", "gate")
+	r.MustRun("resume", rig.Key(peeked))
 
 	got := sink.Settle(source.Sent, rig.Patience/2)
 	assert.Equal(t, []int{14, 200, 50}, countByKey(got, 3))

@@ -90,15 +90,19 @@ func (w *Wires) Open(n int) []*toxiproxy.Proxy {
 // BlackHole lets nothing more through a proxy in either direction, not even a hang-up.
 func BlackHole(t T, proxy *toxiproxy.Proxy) {
 	t.Helper()
-	Lag(t, proxy, time.Hour)
+	lag(t, proxy, "upstream", time.Hour)
+	lag(t, proxy, "downstream", time.Hour)
 }
 
-// Lag holds up all that passes through a proxy, by so long in each direction.
-func Lag(t T, proxy *toxiproxy.Proxy, lag time.Duration) {
+// LagReplies holds up all that the server sends through a proxy.
+func LagReplies(t T, proxy *toxiproxy.Proxy, by time.Duration) {
 	t.Helper()
-	for _, stream := range []string{"upstream", "downstream"} {
-		toxic := fmt.Sprintf(`{"type": "latency", "stream": %q, "attributes": {"latency": %d}}`, stream, lag.Milliseconds())
-		_, err := proxy.Toxics.AddToxicJson(strings.NewReader(toxic))
-		require.NoError(t, err)
-	}
+	lag(t, proxy, "downstream", by)
+}
+
+func lag(t T, proxy *toxiproxy.Proxy, stream string, by time.Duration) {
+	t.Helper()
+	toxic := fmt.Sprintf(`{"type": "latency", "stream": %q, "attributes": {"latency": %d}}`, stream, by.Milliseconds())
+	_, err := proxy.Toxics.AddToxicJson(strings.NewReader(toxic))
+	require.NoError(t, err)
 }
