@@ -8,7 +8,8 @@ import (
 
 // bucket is a token bucket whose tokens are nanoseconds of a limit's time, so
 // that claims of different rates can share it. It only ever holds debt: the
-// burst is each claim's own headroom.
+// burst is each claim's own headroom. x/time/rate does the refilling, as the
+// standard and well-tried bucket, and fullAt is read back from it.
 type bucket struct {
 	tokens rate.Limiter
 	// spent is the date of the last spend, and fullAt the end of the debt.

@@ -1,189 +1,169 @@
 package qps
 
 import (
-	"slices"
+	"iter"
 	"strings"
 	"time"
+
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
-// afterHold is how long an ended pause or hold is remembered, so that what
+// afterHold is how long the end of a pause or hold is remembered, so that what
 // comes after it is paced.
 const afterHold = 10 * time.Minute
 
-// Control is what workers and operators have asked for one name, which may be
-// a key's, a lock's or a shared limit's.
-type Control struct {
-	Name string
-	// Serial orders the versions of one control.
-	Serial Time
+// Steering is what workers and operators have asked of one limit.
+type Steering struct {
 	// PausedUntil is Never for a pause with no end.
 	PausedUntil, HeldUntil Time
 	// Override has an Interval of 0 if there is none.
-	Override Pace
-	// PurgedAt discards the key's older messages as they leave an overflow.
-	PurgedAt Time
+	Override header.Pace
 }
 
-func (c Control) resumes() Time { return max(c.PausedUntil, c.HeldUntil) }
+// Resumes is the end of the pause and the hold, which may be past.
+func (st Steering) Resumes() Time { return max(st.PausedUntil, st.HeldUntil) }
 
-type control struct {
-	task
-	Control
+// InForce reports whether it still has any effect.
+func (st Steering) InForce(now Time) bool { return st.Resumes() > now || st.Override.Interval > 0 }
+
+// Control is the steering of a key or lock, or of a shared limit. A command
+// cannot tell which a name is, so it sets one of each.
+type Control struct {
+	// Name is spelt as in the last command. A shared limit's matches in any letter case.
+	Name   string
+	Shared bool
+	Steering
 }
 
-// controls are found by folded name, since shared limits ignore letter case.
+func (c Control) id() limitID {
+	if c.Shared {
+		return limitID{name: strings.ToLower(c.Name), shared: true}
+	}
+	return limitID{name: c.Name}
+}
+
 type controls struct {
-	byFoldedName map[string][]*control
-	serial       Time
+	task
+	shards        [Parts]map[limitID]*Control
+	count, cursor int
+	// ended has, for each control that is over, its end plus afterHold.
+	ended ledger
 }
 
-// of is all that applies to a limit.
-func (cs *controls) of(id limitID) (sum Control) {
-	if len(cs.byFoldedName) == 0 {
-		return sum
+func (cs *controls) of(id limitID, hash uint64) Steering {
+	if c := cs.shards[hash%Parts][id]; c != nil {
+		return c.Steering
 	}
-	for _, c := range cs.byFoldedName[strings.ToLower(id.name)] {
-		if !id.shared && c.Name != id.name {
-			continue
-		}
-		sum.PausedUntil, sum.HeldUntil = max(sum.PausedUntil, c.PausedUntil), max(sum.HeldUntil, c.HeldUntil)
-		sum.PurgedAt = max(sum.PurgedAt, c.PurgedAt)
-		if c.Override.Interval > sum.Override.Interval {
-			sum.Override = c.Override
-		}
+	if until := cs.ended.shards[hash%Parts].until[hash]; until != 0 {
+		return Steering{HeldUntil: until.Add(-afterHold)}
 	}
-	return sum
+	return Steering{}
 }
 
-func (s *Scheduler) control(name string) *control {
-	folded := strings.ToLower(name)
-	for _, c := range s.controls.byFoldedName[folded] {
-		if c.Name == name {
-			return c
-		}
+func (s *Scheduler) setControl(c Control) {
+	cs, id := &s.controls, c.id()
+	hash := id.hash()
+	shard := &cs.shards[hash%Parts]
+	cs.count -= len(*shard)
+	if cs.ended.withdraw(hash); !c.InForce(s.now) {
+		delete(*shard, id)
+		cs.ended.enter(s, Debt{hash, c.Resumes().Add(afterHold)})
+	} else if *shard == nil {
+		*shard = map[limitID]*Control{id: &c}
+	} else {
+		(*shard)[id] = &c
 	}
-	c := &control{Control: Control{Name: name}}
-	c.owner = c
-	s.controls.byFoldedName[folded] = append(s.controls.byFoldedName[folded], c)
-	s.wake(&c.task)
-	return c
+	if cs.count += len(*shard); !cs.timer.Queued() {
+		s.wakeAt(&cs.task, s.now.Add(forgetEvery))
+	}
+	if l := s.limits[id]; l != nil {
+		l.Steering = c.Steering
+		s.limitChanged(l)
+	}
 }
 
-func limitsNamed(name string) [2]limitID {
-	return [2]limitID{{name, false}, {strings.ToLower(name), true}}
+// step lets go of the names of controls that are over, a shard at a time.
+func (cs *controls) step(s *Scheduler) Time {
+	cs.cursor = (cs.cursor + 1) % Parts
+	for _, c := range cs.shards[cs.cursor] {
+		if !c.InForce(s.now) {
+			s.setControl(*c)
+		}
+	}
+	if cs.count == 0 {
+		return Never
+	}
+	return s.now.Add(forgetEvery)
 }
 
-// steer changes a control, has it stored, and wakes whom it concerns.
-func (s *Scheduler) steer(name string, change func(*Control)) {
-	c := s.control(name)
-	change(&c.Control)
-	s.controls.serial = max(s.controls.serial+1, s.now)
-	c.Serial = s.controls.serial
-	s.effects.Controls = append(s.effects.Controls, c.Control)
-	s.wake(&c.task)
-	if k := s.keys[name]; k != nil {
-		s.wake(&k.task)
-	}
-	for _, id := range limitsNamed(name) {
-		if l := s.limits[id]; l != nil {
-			s.limitChanged(l)
-			s.wakeOverflows(l)
+// Steered yields, once each, the names whose steering is in force.
+func (s *Scheduler) Steered() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, shard := range s.controls.shards {
+			for _, c := range shard {
+				twin := limitID{name: c.Name}
+				if c.InForce(s.now) && !(c.Shared && s.controls.of(twin, twin.hash()).InForce(s.now)) && !yield(c.Name) {
+					return
+				}
+			}
 		}
 	}
 }
+
+// ControlCount is about how many there are.
+func (s *Scheduler) ControlCount() int { return s.controls.count }
+
+// Command changes a Steering.
+type Command func(st *Steering, now Time)
 
 // Hold stops releases for a time. Of overlapping holds the latest end wins.
-func (s *Scheduler) Hold(name string, until Time) {
-	s.steer(name, func(c *Control) { c.HeldUntil = max(c.HeldUntil, until) })
+func Hold(until Time) Command {
+	return func(st *Steering, _ Time) { st.HeldUntil = max(st.HeldUntil, until) }
 }
 
 // Pause stops releases until a time, which may be Never.
-func (s *Scheduler) Pause(name string, until Time) {
-	s.steer(name, func(c *Control) { c.PausedUntil = until })
-}
+func Pause(until Time) Command { return func(st *Steering, _ Time) { st.PausedUntil = until } }
 
 // Resume ends a pause and a hold.
-func (s *Scheduler) Resume(name string) {
-	s.steer(name, func(c *Control) { c.PausedUntil, c.HeldUntil = min(c.PausedUntil, s.now), min(c.HeldUntil, s.now) })
+func Resume() Command {
+	return func(st *Steering, now Time) {
+		st.PausedUntil, st.HeldUntil = min(st.PausedUntil, now), min(st.HeldUntil, now)
+	}
 }
 
 // Override replaces the pace that messages state; the zero Pace ends that.
-// Debt is cut to what the new pace could have run up, so the caller must
-// replace the stored state with a Snapshot.
-func (s *Scheduler) Override(name string, pace Pace) {
-	if pace.Interval == 0 && s.control(name).Override.Interval == 0 {
-		return
+func Override(pace header.Pace) Command { return func(st *Steering, _ Time) { st.Override = pace } }
+
+// Steer applies a command to the key, lock and shared limit that have a name, and
+// reports whether it changed anything. hasMessages says whether a key of some
+// name has any waiting. The caller must then Wake the key.
+func (s *Scheduler) Steer(name string, command Command, hasMessages func(key string) bool) bool {
+	shared := Control{Name: name, Shared: true}
+	id := shared.id()
+	if last := s.controls.shards[id.hash()%Parts][id]; last != nil && last.Name != name && s.limits[id] != nil &&
+		s.limits[limitID{name: last.Name}] == nil && !hasMessages(last.Name) {
+		// The earlier spelling meant the shared limit, and no key.
+		s.steer(Control{Name: last.Name}, func(st *Steering, _ Time) { *st = Steering{} })
 	}
-	s.steer(name, func(c *Control) { c.Override = pace })
-	for _, id := range limitsNamed(name) {
-		l := s.limit(id)
-		claim := s.need(l, l.stated).Claim
-		claim.Cost = max(claim.Cost, 1)
-		l.reset(s.now, min(l.fullAt, s.now.Add(claim.Headroom()+claim.Price())))
-		l.recorded = 0
-		s.letGo(l)
-	}
+	changed := s.steer(Control{Name: name}, command)
+	return s.steer(shared, command) || changed
 }
 
-// Purge discards a key's backlog, or a limit's overflow, and counts it. It is
-// over when Purging is false.
-func (s *Scheduler) Purge(name string) (purged int) {
-	for _, o := range s.overflowsOf(name) {
-		purged += o.queue.stored
-		o.queue.purging = o.queue.stored > 0
-		s.overflowed.forget(o)
-		s.wake(&o.task)
+func (s *Scheduler) steer(c Control, command Command) (changed bool) {
+	l := s.acquire(c.id())
+	defer s.relinquish(l)
+	before := l.Steering
+	c.Steering = before
+	if command(&c.Steering, s.now); c.Steering == before {
+		return false
 	}
-	for hash, d := range s.divertedLines(name) {
-		if !d.to.queue.purging {
-			purged += d.count
-		}
-		delete(s.overflowed.keys, hash)
+	s.setControl(c)
+	s.changes.Controls = append(s.changes.Controls, c)
+	if c.Override != before.Override {
+		// Debt is cut to what the new pace could have run up.
+		n := l.need(l.stated)
+		n.Cost = max(n.Cost, 1)
+		s.cutDebt(l, s.now.Add(n.Headroom()+n.Price()))
 	}
-	if s.overflowed.count > 0 {
-		s.steer(name, func(c *Control) { c.PurgedAt = s.now })
-	}
-	k := s.keys[name]
-	if k == nil {
-		return purged
-	}
-	purged += k.len()
-	s.dropWhere(k, Purged, func(*Message) bool { return true })
-	for _, l := range k.lines {
-		for _, q := range l.queues {
-			q.purging, q.next = q.stored > 0, nil
-		}
-	}
-	s.wake(&k.task)
-	return purged
-}
-
-// Purging reports whether any of a key's queues has yet to be emptied.
-func (s *Scheduler) Purging(name string) bool {
-	if slices.ContainsFunc(s.overflowsOf(name), func(o *overflow) bool { return o.queue.purging }) {
-		return true
-	}
-	k := s.keys[name]
-	return k != nil && slices.ContainsFunc(k.lines, func(l *line) bool {
-		return slices.ContainsFunc(l.queues, func(q *Queue) bool { return q.purging })
-	})
-}
-
-// step forgets a control that has nothing more to say.
-func (c *control) step(s *Scheduler) Time {
-	switch end := c.resumes().Add(afterHold); {
-	case c.Override.Interval > 0:
-		return Never
-	case end > s.now:
-		return end
-	case c.PurgedAt != 0 && s.overflowed.count > 0:
-		return s.now.Add(afterHold)
-	}
-	c.ended = true
-	folded := strings.ToLower(c.Name)
-	rest := slices.DeleteFunc(s.controls.byFoldedName[folded], func(other *control) bool { return other == c })
-	if s.controls.byFoldedName[folded] = rest; len(rest) == 0 {
-		delete(s.controls.byFoldedName, folded)
-	}
-	return Never
+	return true
 }

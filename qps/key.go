@@ -1,219 +1,167 @@
 package qps
 
 import (
-	"slices"
 	"time"
+
+	"github.com/rabbit-qps/rabbit-qps/qps/heap"
 )
 
 // Bounds on one key's unconfirmed releases, so that a destination that does
 // not answer cannot fill the memory.
 const (
-	maxKeyUnconfirmed      = 4096
+	maxKeyUnconfirmed      = 2048
 	maxKeyUnconfirmedBytes = 16 << 20
 )
 
-// key is all that waits under one qps-key. It is forgotten when idle.
-type key struct {
+// Key is a qps-key whose messages the scheduler is looking at.
+type Key struct {
 	task
-	name string
-	own  *limit
-	// lines are by falling priority.
-	lines []*line
-	bid   bid
+	name     string
+	line     Line
+	own      *limit
+	demand   demand
+	standing Standing
 
-	// due is about when the next release will be; Never if that is unknown.
-	due     Time
-	waitsOn Wait
-	// notBefore puts off releases after a refusal or a change of owner.
+	// notBefore puts off releases after a refusal.
 	notBefore Time
 	backoff   time.Duration
 
-	party *party
-	// place ranks it in its party.
-	place entry[float64, *key]
-	// called is true once its turn in the party is near.
-	called bool
-	// gauge is the destination in whose list it waits.
-	gauge *gauge
+	// group has the key as a member. It is in the group's heap, by its finish
+	// tag, only while its next release is at hand.
+	group *group
+	tag   heap.Item[float64, *Key]
 
 	// unconfirmed counts released messages, and awaitingState the releases
 	// among them that wait for a debt to be stored.
 	unconfirmed, unconfirmedBytes, awaitingState int
 	meter                                        meter
-	// wanted is how many messages were last worth loading.
-	wanted int
-	// peek messages are kept loaded until peekUntil.
-	peek      int
-	peekUntil Time
 }
 
-func (s *Scheduler) key(name string) *key {
-	k := s.keys[name]
-	if k == nil {
-		k = &key{name: name, own: s.limit(limitID{name: name})}
-		k.owner = k
-		s.keys[name] = k
+// Open starts looking at a key. Its standing is the last from Close, or zero.
+func (s *Scheduler) Open(name string, line Line, standing Standing) *Key {
+	k := &Key{name: name, line: line, own: s.acquire(limitID{name: name}), standing: standing}
+	k.stepper, k.group, k.tag.Value, k.tag.Rank = k, s.groups.byID[standing.group], k, standing.tag
+	k.meter = standing.rate.meter(s.now)
+	if standing.wait == WaitsOnDestination {
+		k.backoff = lastBackoff
 	}
 	return k
 }
 
-func (k *key) line(priority int, lifo bool) *line {
-	i := 0
-	for ; i < len(k.lines) && k.lines[i].priority >= priority; i++ {
-		if l := k.lines[i]; l.priority == priority && l.lifo == lifo {
-			return l
+// Wake tells the scheduler that a key's line or steering has changed.
+func (s *Scheduler) Wake(k *Key) { s.wake(&k.task) }
+
+// Close stops looking at a key, none of whose releases may be unconfirmed.
+// Unless its line is empty, the standing must later go to Open or to Abandon.
+func (s *Scheduler) Close(k *Key) Standing {
+	if g := k.group; g != nil {
+		s.standAside(k)
+		if k.line.Len() == 0 {
+			s.leaveGroup(k)
+		} else if len(s.groups.byID) > maxGroups && g.members < smallGroup {
+			// The group is forgotten, so its steering cannot reach the key.
+			k.standing.due = min(s.Forecast(k.standing).Due, s.now.Add(time.Minute))
+			s.leaveGroup(k)
 		}
 	}
-	l := &line{key: k, priority: priority, lifo: lifo}
-	k.lines = slices.Insert(k.lines, i, l)
-	return l
+	k.standing.rate = k.meter.summary(s.now)
+	s.end(&k.task)
+	s.relinquish(k.own)
+	return k.standing
 }
 
-// lineFor picks a message's line. The order is that of whatever waits already.
-func (k *key) lineFor(m *Message) *line {
-	lifo := m.LIFO
-	for _, l := range k.lines {
-		if l.priority != RetryPriority && l.len() > 0 {
-			lifo = l.lifo
-			break
-		}
+// Abandon forgets a closed key whose line has been emptied.
+func (s *Scheduler) Abandon(standing Standing) {
+	if g := s.groups.byID[standing.group]; g != nil {
+		g.members--
+		s.wake(&g.task)
 	}
-	return k.line(m.Priority, lifo && !m.paid())
 }
 
-func (k *key) len() (n int) {
-	for _, l := range k.lines {
-		n += l.len()
-	}
-	return n
-}
-
-// firstLine is where the next release comes from.
-func (k *key) firstLine() *line {
-	for _, l := range k.lines {
-		if l.len() > 0 {
-			return l
-		}
-	}
-	return nil
-}
-
-func (k *key) step(s *Scheduler) Time {
-	next := s.offer(k)
-	if k.party != nil && k.party.first() == k {
-		s.wake(&k.party.task)
-	}
-	next = min(next, s.load(k))
-	for _, l := range k.lines {
-		next = min(next, s.spill(l))
-		s.detachDrained(l)
-	}
-	k.lines = slices.DeleteFunc(k.lines, func(l *line) bool { return len(l.back) == 0 && len(l.queues) == 0 })
-	if len(k.lines) > 0 || k.unconfirmed > 0 {
-		return next
-	}
-	k.ended = true
-	delete(s.keys, k.name)
-	s.letGo(k.own)
-	return Never
-}
-
-// offer releases what a key may release by itself, or puts it in its party.
-func (s *Scheduler) offer(k *key) Time {
+// step releases what a key may release by itself, or puts it in its group.
+func (k *Key) step(s *Scheduler) Time {
 	for {
-		if at := s.ownWait(k); at > s.now {
-			s.leaveParty(k)
+		at, known := s.ownWait(k)
+		switch {
+		case !known:
+			s.standAside(k)
+			return Never
+		case at > s.now:
+			s.leaveGroup(k)
 			return at
-		}
-		if k.bid.inCommon(k) {
-			s.joinParty(k)
+		case k.inCommon():
+			s.joinGroup(k)
 			return Never
 		}
-		s.leaveParty(k)
+		s.leaveGroup(k)
 		batch := s.gather(k)
 		if batch == nil {
 			return Never
 		}
 		// The batch may cost more than its first message did.
-		if s.ownWait(k) <= s.now {
+		if len(batch) == 1 || s.mayGo(k) {
 			s.release(k, batch, s.ownNeeds(k))
 		}
 	}
 }
 
-// ownWait is when a key could release if it had no limit in common with
-// others. It brings the bid up to date, and notes what the key waits on.
-func (s *Scheduler) ownWait(k *key) Time {
-	k.due, k.waitsOn = s.now, WaitsOnBroker
-	wait := func(until Time, on Wait) {
-		if until > k.due {
-			k.due, k.waitsOn = until, on
-		}
-	}
-	l, head := s.head(k)
-	steering := s.controls.of(k.own.id)
-	wait(steering.HeldUntil, WaitsOnHold)
-	wait(steering.PausedUntil, WaitsOnPause)
-	if head == nil {
-		// Whatever is next has to be loaded to be known.
-		return Never
-	}
-	k.bid.begin(head)
-	wait(k.notBefore, WaitsOnDestination)
+func (s *Scheduler) mayGo(k *Key) bool {
+	at, _ := s.ownWait(k)
+	return at <= s.now
+}
 
-	if l.priority == RetryPriority {
-		wait(s.commonResume(head), WaitsOnHold)
-	} else {
-		// A restart begins a batch's timeout again.
-		waited := s.now.Sub(max(min(head.Joined, k.oldest()), s.started))
-		wait(s.now.Add(head.batchPolicy().Wait(k.len(), waited)), WaitsOnBatch)
-		for _, n := range s.ownNeeds(k) {
-			wait(n.affordable(), WaitsOnOwnLimit)
-			if k.due <= s.now && n.stalled() {
-				return s.now.Add(stallRetry)
-			}
+// ownWait is when a key could release if it had no limit in common with others.
+// It brings the demand and the standing up to date, if it knows of any message.
+func (s *Scheduler) ownWait(k *Key) (at Time, known bool) {
+	head := k.line.At(0)
+	for ; head != nil && Expired(head.Expires, s.now); head = k.line.At(0) {
+		k.line.Expire(0)
+	}
+	if k.line.Len() == 0 {
+		k.demand = demand{}
+		return Never, true
+	}
+	if head != nil {
+		k.demand.begin(head)
+	} else if head = k.demand.head; head == nil {
+		return Never, false
+	}
+
+	st, policy := &k.standing, head.batchPolicy()
+	st.interval, st.burst, st.ruled = head.Own.Interval, float32(head.Own.Burst), head.Own.Ruled
+	st.batch, st.gap, st.due, st.wait = uint16(policy.Size), 0, s.now, WaitsOnBroker
+	at = s.now
+	wait := func(until Time, on Wait) {
+		if until > at {
+			at, st.due, st.wait = until, until, on
 		}
+	}
+	for _, n := range s.ownNeeds(k) {
+		st.gap, st.due = float32(n.Price()), min(n.outlook(s.now), s.now)
+		wait(n.affordable(), WaitsOnOwnLimit)
+		if n.stalled() {
+			wait(s.now.Add(stallRetry), WaitsOnBroker)
+		}
+	}
+	wait(s.opens, WaitsOnBroker)
+	wait(k.own.HeldUntil, WaitsOnHold)
+	wait(k.own.PausedUntil, WaitsOnPause)
+	wait(k.notBefore, WaitsOnDestination)
+	if policy.Size > 1 {
+		wait(s.now.Add(policy.Wait(k.line.Len(), s.now.Sub(min(head.Joined, k.line.Oldest())))), WaitsOnBatch)
+	}
+	if k.backoff > 0 {
+		st.gap = max(st.gap, float32(k.backoff))
 	}
 	switch {
-	case k.due > s.now:
-		return k.due
+	case at > s.now:
+	case len(s.inFlight.silentRoutes) > 0 && s.inFlight.silentRoutes[head.Route] > 0:
+		at, st.due, st.gap, st.wait = s.now.Add(stall), s.now.Add(2*silentAfter), float32(silentAfter), WaitsOnDestination
 	case k.unconfirmed >= maxKeyUnconfirmed || k.unconfirmedBytes >= maxKeyUnconfirmedBytes:
-		return Never
+		at = Never
 	case k.backoff > 0 && k.unconfirmed > 0:
 		// One release at a time, until the destination takes them again.
-		return Never
-	case len(s.silence.routes) > 0 && s.silence.routes[head.Route] > 0:
-		k.waitsOn = WaitsOnDestination
-		return s.now.Add(stall)
-	case s.destinationFull(k, head):
-		k.waitsOn = WaitsOnDestination
-		return Never
+		at, st.wait = Never, WaitsOnDestination
 	}
-	return s.now
-}
-
-// head is a key's next message, or its outline if it is not in memory. It is
-// nil if there is none, or nothing is known of it.
-func (s *Scheduler) head(k *key) (*line, *Message) {
-	for {
-		l := k.firstLine()
-		if l == nil {
-			return nil, nil
-		}
-		head := l.head()
-		if head == nil || !head.expired(s.now) {
-			return l, head
-		}
-		s.drop(s.pop(l), Expired)
-	}
-}
-
-// commonResume is when to look again at a paid message whose lock or shared
-// limit is held. It joins no party, so the end of the hold does not wake it.
-func (s *Scheduler) commonResume(m *Message) Time {
-	resumes := s.controls.of(limitID{name: m.Own.Name}).resumes()
-	for _, c := range m.Shared {
-		resumes = max(resumes, s.controls.of(limitID{c.Name, true}).resumes())
-	}
-	return min(resumes, s.now.Add(time.Second))
+	return at, true
 }

@@ -8,32 +8,28 @@ type Debt struct {
 	Until Time
 }
 
-const (
-	ledgerShards = 64
-	sweepEvery   = 100 * time.Millisecond
-)
+const forgetEvery = 100 * time.Millisecond
 
-// ledger keeps the debts of limits that nothing is waiting for, in a few bytes
-// each, until they are paid. Shards keep each sweep short.
+// ledger keeps a time for each of many limits that are not in use, in a few
+// bytes each, until that time has passed. Shards keep each step short.
 type ledger struct {
 	task
-	shards [ledgerShards]ledgerShard
+	shards [Parts]ledgerShard
 	count  int
-	sweep  int
+	cursor int
 }
 
 type ledgerShard struct {
 	until map[uint64]Time
-	// soonest saves sweeping a shard in which nothing has ended.
+	// soonest saves walking a shard in which nothing has ended.
 	soonest Time
 }
 
-func (s *Scheduler) enter(d Debt) {
+func (l *ledger) enter(s *Scheduler, d Debt) {
 	if d.Until <= s.now {
 		return
 	}
-	l := &s.ledger
-	shard := &l.shards[d.Limit%ledgerShards]
+	shard := &l.shards[d.Limit%Parts]
 	if shard.until == nil {
 		*shard = ledgerShard{map[uint64]Time{}, Never}
 	}
@@ -42,14 +38,14 @@ func (s *Scheduler) enter(d Debt) {
 	if !known {
 		l.count++
 	}
-	if !l.timer.ranked() {
-		s.wakeAt(&l.task, s.now.Add(sweepEvery))
+	if !l.timer.Queued() {
+		s.wakeAt(&l.task, s.now.Add(forgetEvery))
 	}
 }
 
-// withdraw hands a debt over to a limit that is in use again.
+// withdraw hands a time over to a limit that is in use again. It is 0 if there is none.
 func (l *ledger) withdraw(hash uint64) Time {
-	shard := &l.shards[hash%ledgerShards]
+	shard := &l.shards[hash%Parts]
 	until, ok := shard.until[hash]
 	if ok {
 		delete(shard.until, hash)
@@ -59,25 +55,25 @@ func (l *ledger) withdraw(hash uint64) Time {
 }
 
 func (l *ledger) step(s *Scheduler) Time {
-	soonest, swept := Never, false
-	for range ledgerShards {
-		l.sweep = (l.sweep + 1) % ledgerShards
-		shard := &l.shards[l.sweep]
-		if shard.until != nil && shard.soonest <= s.now && !swept {
+	soonest, walked := Never, false
+	for range Parts {
+		l.cursor = (l.cursor + 1) % Parts
+		shard := &l.shards[l.cursor]
+		if shard.until != nil && shard.soonest <= s.now && !walked {
 			l.count -= shard.forget(s.now)
-			swept = true
+			walked = true
 		}
 		if shard.until != nil {
 			soonest = min(soonest, shard.soonest)
 		}
 	}
-	l.sweep++
+	l.cursor++
 	if l.count == 0 {
-		l.shards = [ledgerShards]ledgerShard{}
+		l.shards = [Parts]ledgerShard{}
 		return Never
 	}
-	// Debts entered meanwhile do not move the timer, so it is never far off.
-	return min(max(soonest, s.now.Add(sweepEvery)), s.now.Add(10*time.Second))
+	// Times entered meanwhile do not move the timer, so it is never far off.
+	return min(max(soonest, s.now.Add(forgetEvery)), s.now.Add(10*time.Second))
 }
 
 func (shard *ledgerShard) forget(now Time) (forgotten int) {
@@ -95,41 +91,4 @@ func (shard *ledgerShard) forget(now Time) (forgotten int) {
 		shard.until = nil
 	}
 	return forgotten
-}
-
-// Snapshot is all the state that a new owner would need.
-func (s *Scheduler) Snapshot() (debts []Debt, controls []Control) {
-	settled := s.now.Add(Settling)
-	debts = make([]Debt, 0, s.ledger.count)
-	for i := range s.ledger.shards {
-		for hash, until := range s.ledger.shards[i].until {
-			if until > settled {
-				debts = append(debts, Debt{hash, until})
-			}
-		}
-	}
-	for _, l := range s.limits {
-		if until := max(l.fullAt, l.recorded); until > settled {
-			debts = append(debts, Debt{l.hash, until})
-		}
-	}
-	for _, named := range s.controls.byFoldedName {
-		for _, c := range named {
-			controls = append(controls, c.Control)
-		}
-	}
-	return debts, controls
-}
-
-// Restore takes stored state, in any order and with repeats.
-func (s *Scheduler) Restore(debts []Debt, controls []Control) {
-	for _, d := range debts {
-		s.enter(d)
-	}
-	for _, stored := range controls {
-		s.controls.serial = max(s.controls.serial, stored.Serial)
-		if c := s.control(stored.Name); stored.Serial > c.Serial {
-			c.Control = stored
-		}
-	}
 }

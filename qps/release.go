@@ -1,8 +1,9 @@
 package qps
 
 import (
-	"slices"
 	"time"
+
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 const (
@@ -15,124 +16,105 @@ const (
 
 // Release is a message or a batch that may go.
 type Release struct {
-	Messages []*Message
-	// AwaitsState releases are published, in order, only once all Debts so far
-	// are stored.
+	// AwaitsState releases are published, in order, only once all changes so far are stored.
 	AwaitsState bool
 
-	key     *key
-	at      Time
-	paid    bool
-	charges []charge
-	gauge   *gauge
+	key             *Key
+	at              Time
+	route           header.Route
+	messages, bytes int
+	charges         []charge
+	gauge           *gauge
+	arrivals        int
 
 	confirmed, silent bool
-	// Room for the usual case saves two allocations.
-	oneMessage [1]*Message
-	oneCharge  [1]charge
+	// Room for the usual case saves an allocation.
+	oneCharge [1]charge
 }
 
-type charge struct {
-	limit *limit
-	price time.Duration
-}
-
-// release spends from all of a batch's limits, and takes it off its lines.
-func (s *Scheduler) release(k *key, batch []*Message, needs []need) *Release {
-	r := &Release{key: k, at: s.now, paid: batch[0].paid(), AwaitsState: k.awaitingState > 0}
-	r.Messages, r.charges = append(r.oneMessage[:0], batch...), r.oneCharge[:0]
-	clear(batch)
-
-	due := s.now.Add(-slack)
-	for _, m := range r.Messages {
-		s.pop(k.firstLine()).waiting = false
+// release spends from all of a batch's limits, and takes it off its line.
+func (s *Scheduler) release(k *Key, batch []*Message, needs []need) {
+	r := &Release{key: k, at: s.now, route: batch[0].Route, messages: len(batch), AwaitsState: k.awaitingState > 0}
+	r.charges = r.oneCharge[:0]
+	due := max(s.now.Add(-slack), s.opens)
+	for _, m := range batch {
 		due = max(due, m.Joined)
-		k.unconfirmedBytes += m.bytes
+		r.bytes += m.Bytes
+	}
+	clear(batch)
+	for _, n := range needs {
+		due = max(due, n.affordable(), n.limit.Resumes())
 	}
 	for _, n := range needs {
-		due = max(due, n.affordable(), n.resumes)
-	}
-	for _, n := range needs {
-		price := n.Price()
-		if r.paid {
-			// No new token, but the wait after a message counts from when it goes.
-			n.limit.owe(s.now, s.now.Add(price))
-		} else {
-			s.spend(n, min(due, s.now))
+		c := n.pay(min(due, s.now))
+		r.charges, r.AwaitsState = append(r.charges, c), s.record(c) || r.AwaitsState
+		if n.limit.id.maxReady > 0 {
+			s.fill(r, n)
 		}
-		r.AwaitsState = s.record(n.limit, price) || r.AwaitsState
-		n.limit.users++
-		n.limit.unconfirmed += price
-		r.charges = append(r.charges, charge{n.limit, price})
 	}
 	if r.AwaitsState {
 		k.awaitingState++
 	}
-	k.unconfirmed += len(r.Messages)
-	k.meter.mark(s.now, len(r.Messages))
-	k.bid = bid{}
-	s.fill(r)
-	s.effects.Releases = append(s.effects.Releases, r)
-	return r
+	k.unconfirmed += r.messages
+	k.unconfirmedBytes += r.bytes
+	k.meter.mark(s.now, r.messages)
+	s.inFlight.add(s, r)
+	k.line.Take(r.messages, r)
 }
 
-// Confirmed reports that the broker has answered for all of a release. Those
-// that it refused wait again, and the rest are the caller's to settle.
-func (s *Scheduler) Confirmed(r *Release, refused []*Message) {
+// Outcome is how much of a release its destinations took.
+type Outcome uint8
+
+const (
+	// Taken means that nothing is left to send again.
+	Taken Outcome = iota
+	// SomeMessagesRefused leaves part of a batch to send again.
+	SomeMessagesRefused
+	// SomeRoutesRefused leaves every message to send again, but not to all its destinations.
+	SomeRoutesRefused
+	// Refused means that nothing arrived.
+	Refused
+)
+
+// Confirmed reports that the broker has answered for all of a release. What was
+// refused must be back on its line, and pays again when it goes: tokens that it
+// kept would pile up, and all be spent when the destination recovers.
+func (s *Scheduler) Confirmed(r *Release, outcome Outcome) {
 	k := r.key
-	s.silence.confirm(r)
+	s.inFlight.remove(r)
 	for _, c := range r.charges {
-		if s.now.Sub(r.at) > stall {
+		l := c.limit
+		if outcome == Refused || outcome == SomeRoutesRefused && l == k.own && l.groups == 0 {
+			s.refund(c)
+		} else if s.now.Sub(r.at) > stall {
 			// All that was held back arrives now, so the wait after it starts now.
-			c.limit.owe(s.now, s.now.Add(c.limit.unconfirmed))
+			l.owe(s.now, s.now.Add(l.unconfirmed))
 		}
-		c.limit.unconfirmed -= c.price
-		s.limitChanged(c.limit)
-		s.letGo(c.limit)
+		l.unconfirmed -= c.price
+		s.limitChanged(l)
+		s.relinquish(l)
 	}
 	if r.AwaitsState {
 		k.awaitingState--
 	}
 	if r.gauge != nil {
-		r.gauge.unconfirmed -= r.arrivals()
+		r.gauge.unconfirmed -= r.arrivals
 	}
-	k.unconfirmed -= len(r.Messages)
-	for _, m := range r.Messages {
-		k.unconfirmedBytes -= m.bytes
+	k.unconfirmed -= r.messages
+	k.unconfirmedBytes -= r.bytes
+	if outcome == Refused {
+		k.meter.count -= r.messages
 	}
-	if len(refused) > 0 {
-		s.retry(k, refused, r.paid)
-	} else if r.paid {
-		k.backoff = firstBackoff / 2
-	}
-	if l := k.firstLine(); l == nil || l.priority != RetryPriority {
-		k.backoff = 0
-	}
-	s.wake(&k.task)
-}
-
-// retry puts refused messages in the retry line: at its front if they came from it.
-func (s *Scheduler) retry(k *key, refused []*Message, again bool) {
-	if s.now >= k.notBefore {
+	switch {
+	case s.now < k.notBefore:
+	case outcome != Taken:
 		k.backoff = min(max(2*k.backoff, firstBackoff), lastBackoff)
 		k.notBefore = s.now.Add(k.backoff)
+	case k.backoff > firstBackoff:
+		k.backoff = firstBackoff
+	default:
+		// A queue that is nearly full would refuse one release and take the next, out of order.
+		k.backoff = max(0, k.backoff-firstBackoff/32)
 	}
-	l := k.line(RetryPriority, false)
-	if again {
-		refused = slices.Clone(refused)
-		slices.Reverse(refused)
-	}
-	for _, m := range refused {
-		m.Priority, m.waiting = RetryPriority, true
-		switch {
-		case !again:
-			l.back = append(l.back, m)
-		case m.from != nil && slices.Contains(l.queues, m.from):
-			m.from.loaded = slices.Insert(m.from.loaded, 0, m)
-			continue
-		default:
-			l.back = slices.Insert(l.back, 0, m)
-		}
-		s.countBack(l, m.bytes)
-	}
+	s.wake(&k.task)
 }

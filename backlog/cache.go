@@ -1,0 +1,104 @@
+package backlog
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/rabbit-qps/rabbit-qps/batching"
+	"github.com/rabbit-qps/rabbit-qps/qps"
+)
+
+const (
+	// horizon is how long before it is due a message is kept in memory, while there is plenty.
+	horizon = 2 * time.Second
+	// No key is expected to go faster than this, even with no limit.
+	timePerMessage, timePerByte = 30 * time.Microsecond, 3 * time.Nanosecond
+	// messageOverhead is the memory of a message that has not been decoded, without its payload.
+	messageOverhead = 300
+	// smallMessage is a size for which there is room even when large ones have filled the cache.
+	smallMessage = 64 << 10
+)
+
+// cache counts the messages that are in memory.
+type cache struct {
+	// parked has those that also have an entry, by id.
+	parked map[uint64]*message
+	// bytes are those of waiting messages.
+	bytes    int
+	inFlight int
+	// overdrawn is the one key that may go past the budget, to gather a large batch.
+	overdrawn *key
+}
+
+// outlook is a waiting message's prospects.
+type outlook struct {
+	// wake is no later than it could go, or than it expires.
+	wake  qps.Time
+	ahead int
+	// next is true if it is part of its key's next release.
+	next bool
+}
+
+func (b *Backlog) outlook(id rowID, ahead, size int, expires qps.Time) outlook {
+	f := b.scheduler.Forecast(b.standing(id))
+	wake := f.At(ahead)
+	if ahead >= f.Batch {
+		wake = max(wake, b.now.Add(time.Duration(ahead)*(timePerMessage+time.Duration(size)*timePerByte)))
+	}
+	if expires != 0 {
+		wake = min(wake, expires)
+	}
+	return outlook{max(wake, b.now), ahead, ahead < f.Batch}
+}
+
+func (b *Backlog) outlookOf(m *message) outlook {
+	ahead, _ := b.table.ahead(m.key.id, m.Serial)
+	return b.outlook(m.key.id, ahead, m.bytes, m.Expires)
+}
+
+func (b *Backlog) freeBytes() int {
+	free := b.tuning.CacheBytes - b.cache.bytes
+	if k := b.cache.overdrawn; k != nil {
+		free += k.bytes
+	}
+	return free
+}
+
+// wants reports whether a message should be in memory, if it is due within the
+// span. The less memory is free, the sooner it must be due. k may be nil.
+func (b *Backlog) wants(k *key, o outlook, size int, within time.Duration) bool {
+	until, budget, free, has := o.wake.Sub(b.now), b.tuning.CacheBytes, b.freeBytes(), 0
+	if k != nil {
+		has = k.bytes
+	}
+	switch {
+	case until > within || b.stopping:
+		return false
+	case !o.next || !k.atHand(o.ahead):
+		return has < budget/2 && size < free && until.Seconds() <= within.Seconds()*float64(free)/float64(budget)
+	case o.ahead == 0 && size < smallMessage:
+		return free > -budget
+	case o.ahead == 0 || has < budget/2 && free > 0:
+		return free > 0 || has >= size && free+size > 0
+	case b.cache.overdrawn == nil:
+		b.cache.overdrawn = k
+	}
+	return b.cache.overdrawn == k && has < batching.MaxBytes+budget
+}
+
+// remember makes a message of an entry that has just been read.
+func (b *Backlog) remember(e *Entry, from *page) *message {
+	m := &message{Entry: *e, page: from, bytes: messageOverhead + e.size()}
+	if m.Head = bytes.Clone(e.Head); !b.isLone(e) {
+		m.Body = bytes.Clone(e.Body)
+	}
+	b.cache.parked[m.ID] = m
+	return m
+}
+
+// evict takes a waiting message out of memory. Its entry must be up to date.
+func (b *Backlog) evict(m *message) {
+	b.unload(m)
+	b.forget(m)
+	b.lineChanged(m.key.id)
+}

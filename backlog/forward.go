@@ -1,0 +1,171 @@
+package backlog
+
+import (
+	"errors"
+	"time"
+
+	"github.com/rabbit-qps/rabbit-qps/qps"
+)
+
+// ErrPageLost means that the table no longer matches the tiers, and a new backlog must read them.
+var ErrPageLost = errors.New("waiting messages are gone from one of the tiers: it was purged, or a policy dropped them")
+
+// Loaded hands over the pages of a read. strays counts those that were not pages, which are dropped.
+func (b *Backlog) Loaded(r *Read, pages []Page) (strays int, err error) {
+	r.queue.reading, r.oldest = false, b.lastID
+	t, q := &b.store.tiers[r.From.Tier], b.keyQueues.byKey[r.From.Key]
+	recovering := b.recovery != nil && b.recovery.reads(r.From, q)
+	if len(pages) == 0 && q == nil && !recovering {
+		return 0, ErrPageLost
+	}
+	for _, stored := range pages {
+		opened, err := b.store.decoder.decode(stored)
+		if errors.Is(err, ErrNewer) {
+			return strays, err
+		} else if err != nil {
+			strays++
+			continue
+		}
+		r.oldest = min(r.oldest, opened.id)
+		if q != nil {
+			b.keyPageLoaded(q, r, &opened, recovering)
+		} else if err := b.tierPageLoaded(t, r, &opened); err != nil {
+			return strays, err
+		}
+	}
+	if exhausted := len(pages) < r.Pages; q != nil {
+		b.keyQueueLoaded(q, r, exhausted, recovering)
+	} else if recovering && exhausted {
+		b.recovery.read[r.From.Tier] = true
+	}
+	b.finishPartOf(r)
+	return strays, nil
+}
+
+func (b *Backlog) tierPageLoaded(t *tier, r *Read, opened *openPage) error {
+	own, missing := b.takePage(t, opened.id)
+	if missing {
+		return ErrPageLost
+	}
+	if own != nil && b.recovery != nil {
+		// All that earlier owners wrote was before it.
+		b.recovery.read[t.id.Tier] = true
+	}
+	if own != nil && own.firstDue != nil {
+		b.delays.pages.Remove(own.firstDue)
+	}
+	for e := (Entry{}); opened.next(&e); {
+		if own != nil {
+			b.forward(&e, r)
+		} else {
+			b.inherit(&e, r, opened)
+		}
+	}
+	b.trimDelayed()
+	return nil
+}
+
+// forward drops an entry that has been read, or writes it to where it waits next.
+func (b *Backlog) forward(e *Entry, r *Read) {
+	if b.dead.drops(e, r) {
+		return
+	}
+	b.showPeeks(e)
+	id, m := b.table.find(e.Key), b.cache.parked[e.ID]
+	switch {
+	case m != nil && m.state == inFlight:
+		b.keepCached(id, m, e, r)
+	case e.Serial == 0:
+		b.forwardDelayed(id, m, e, r)
+	case m != nil && qps.Expired(m.Expires, b.now):
+		b.effects.Expired++
+		b.discard(m)
+		b.lineChanged(id)
+		b.dead.drops(e, r)
+	case m != nil:
+		b.reconsider(m, e, r, b.freeBytes() >= 0 || m.key == b.cache.overdrawn, 2*horizon)
+	case qps.Expired(e.Expires, b.now):
+		b.effects.Expired++
+		b.table.take(id, run{e.Serial, e.Serial + 1})
+		b.lineChanged(id)
+	default:
+		b.forwardWaiting(id, e, r)
+	}
+}
+
+func (b *Backlog) forwardWaiting(id rowID, e *Entry, r *Read) {
+	if b.unready(b.table.row(id)) {
+		b.rest(id, e, r, outlook{wake: e.Wake})
+		return
+	}
+	ahead, _ := b.table.ahead(id, e.Serial)
+	o := b.outlook(id, ahead, e.size(), e.Expires)
+	if !b.wants(b.keyAt(id), o, e.size(), horizon) {
+		b.rest(id, e, r, o)
+		return
+	}
+	m := b.remember(e, &page{})
+	if b.load(b.openKey(id, e.Key), m); ahead > 0 {
+		b.keepCached(id, m, e, r)
+		return
+	}
+	// Only the scheduler can tell when a key's next message is really due.
+	switch b.scheduler.Advance(); m.state {
+	case waiting:
+		b.reconsider(m, e, r, true, horizon)
+	case inFlight:
+		b.keepCached(id, m, e, r)
+	default:
+		b.dead.drops(e, r)
+	}
+}
+
+// reconsider evicts a waiting message that is not due within the span.
+func (b *Backlog) reconsider(m *message, e *Entry, r *Read, room bool, within time.Duration) {
+	id, o := m.key.id, b.outlookOf(m)
+	if room && b.wants(m.key, o, m.bytes, within) {
+		b.keepCached(id, m, e, r)
+		return
+	}
+	b.rest(id, b.current(m, e), r, o)
+	b.evict(m)
+}
+
+// current is a message's entry, made anew if the one that was read is stale.
+func (b *Backlog) current(m *message, e *Entry) *Entry {
+	if !m.stale {
+		return e
+	}
+	m.stale = false
+	return new(b.entryOf(m))
+}
+
+func (b *Backlog) keepCached(id rowID, m *message, e *Entry, r *Read) {
+	if m.state != inFlight {
+		e = b.current(m, e)
+	}
+	e.Wake = max(b.now, e.Joined)
+	w := b.put(&b.store.tiers[cachedTier].queue, id, e)
+	m.page = w.page
+	r.awaits(w)
+}
+
+// rest writes an entry that is not in memory.
+func (b *Backlog) rest(id rowID, e *Entry, r *Read, o outlook) *Write {
+	e.Wake = o.wake
+	w := b.put(b.queueFor(id, e, r, o), id, e)
+	r.awaits(w)
+	return w
+}
+
+func (b *Backlog) forwardDelayed(id rowID, m *message, e *Entry, r *Read) {
+	if m == nil && b.wantsDelayed(e.Joined) {
+		m = b.remember(e, &page{})
+		b.loadDelayed(m)
+	}
+	if m != nil {
+		b.keepCached(id, m, e, r)
+	} else {
+		b.delays.leave(b.rest(id, e, r, outlook{wake: e.Joined}).page, e.Joined)
+	}
+}
