@@ -7,7 +7,10 @@ import (
 )
 
 // How long a delivery may stay unacknowledged while its message waits, and while it is in flight.
-const parkWaitingAfter, parkInFlightAfter = 100 * time.Millisecond, time.Second
+const parkWaitingAfter, parkInFlightAfter = 100 * time.Millisecond, 400 * time.Millisecond
+
+// maxInFlight stops arrivals when very many destinations are slow to answer.
+const maxInFlight = 30_000
 
 // arrivals are the messages that have no entry yet, oldest first. Some may be gone, or parked since.
 type arrivals struct {
@@ -19,7 +22,9 @@ type arrivals struct {
 }
 
 // Accepting reports whether Arrive may be called.
-func (b *Backlog) Accepting() bool { return !b.stopping && (b.recovery == nil || b.recovery.accepting) }
+func (b *Backlog) Accepting() bool {
+	return !b.stopping && b.cache.inFlight < maxInFlight && (b.recovery == nil || b.recovery.accepting)
+}
 
 // Arrive takes a message, whose receipt comes back in Effects.Done once it is
 // safe without its delivery. With no Joined, its x-delay starts now, and its

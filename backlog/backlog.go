@@ -56,8 +56,8 @@ type Effects struct {
 	Deletes []Queue
 	// Declares are reported Declared, and Deletes Deleted.
 	Declares []Queue
-	// Probes name destination queues whose ready messages are reported Probed.
-	Probes []string
+	// Probes are reported Probed.
+	Probes []qps.Probe
 	// Parked and Expired count messages.
 	Parked, Expired int
 }
@@ -171,6 +171,9 @@ func (b *Backlog) Probed(queue string, ready int) { b.scheduler.Probed(queue, re
 
 // Stop ends releases and reads, and parks all that has arrived, so that the next owner repeats nothing.
 func (b *Backlog) Stop() { b.stopping = true }
+
+// Stopping reports whether Stop has been called.
+func (b *Backlog) Stopping() bool { return b.stopping }
 
 // Busy reports whether any release, write or read has yet to be answered.
 func (b *Backlog) Busy() bool { return b.cache.inFlight+len(b.store.writes)+len(b.store.reads) > 0 }

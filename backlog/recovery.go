@@ -51,9 +51,9 @@ func (r *recovery) reads(from Queue, q *keyQueue) bool {
 	return !r.read[from.Tier]
 }
 
-// Recover starts reading. last is the newest stored Summary, or nil. Its key
+// Recover starts reading. last is the newest stored Summary, and trusted if there is one. Its key
 // queues must be exactly those that exist and may hold anything.
-func (b *Backlog) Recover(last *Summary, trusted bool) {
+func (b *Backlog) Recover(last Summary, trusted bool) {
 	r := b.recovery
 	slices.Sort(r.parked)
 	// The last owner may have given out ids since it wrote.
