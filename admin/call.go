@@ -53,13 +53,16 @@ func (c *Client) call(ctx context.Context, conn *wire.Conn, verb Verb, request R
 		return Reply{}, err
 	}
 	var gone <-chan time.Time
+	var answer []byte
 	for zeros, tick := 0, time.Tick(checkEvery); ; {
 		select {
 		case delivery, open := <-replies:
 			if !open {
 				return Reply{}, whyClosed()
 			}
-			return decodeReply(delivery.Body)
+			if answer = append(answer, delivery.Body...); delivery.Type != PartType {
+				return decodeReply(answer)
+			}
 		case back, open := <-returned:
 			if !open {
 				return Reply{}, whyClosed()

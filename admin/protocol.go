@@ -47,6 +47,9 @@ type Request struct {
 	Sent bool `json:"sent,omitempty"`
 }
 
+// PartType is the AMQP type of each part of a long Reply but the last.
+const PartType = "rabbit-qps.part"
+
 // Reply answers any command. Changes are answered once they are stored.
 type Reply struct {
 	Error    string    `json:"error,omitempty"`
@@ -115,11 +118,13 @@ type Totals struct {
 	OldestWaitSeconds float64 `json:"oldest_wait_seconds"`
 }
 
-// KeyStatus describes one key, or a lock or shared limit that has an overflow
-// queue, a pause, a hold or an override.
+// KeyStatus describes one key, or a lock or shared limit that has
+// a pause, a hold or an override.
 type KeyStatus struct {
 	Key     Text `json:"key"`
 	Waiting int  `json:"waiting"`
+	// Delayed counts the messages whose x-delay has not passed.
+	Delayed int  `json:"delayed"`
 	Paused  bool `json:"paused"`
 	// PausedUntil is absent for a pause with no end.
 	PausedUntil time.Time `json:"paused_until,omitzero"`

@@ -36,6 +36,7 @@ func globalOptions() []cli.Flag {
 		text("rules", "apply the rules in `FILE`", ""),
 		text("listen", "serve the dashboard, metrics and health checks on `ADDRESS`", "no port"),
 		text("max-message-size", "split a combined batch at `SIZE`", config.DefaultMaxMessageSize),
+		text("max-key-queues", "give at most `N` deep backlogs a queue of their own", config.DefaultMaxKeyQueues),
 		text("keep-sent", "keep the last `N` released messages for peek --sent", config.DefaultKeepSent),
 		text("log-level", "log from `LEVEL`: debug, info, warn or error", "info"),
 		text("log-format", "log in `FORMAT`: text or json", "text"),
@@ -62,6 +63,7 @@ func configFrom(c *cli.Context) (config.Config, error) {
 		Rules:          c.String("rules"),
 		Listen:         c.String("listen"),
 		MaxMessageSize: c.String("max-message-size"),
+		MaxKeyQueues:   c.String("max-key-queues"),
 		KeepSent:       c.String("keep-sent"),
 		Version:        c.App.Version,
 	})

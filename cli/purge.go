@@ -11,7 +11,7 @@ import (
 func purgeCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "purge",
-		Usage:     "discard a key's messages, or every key's in the overflow queue of a lock or shared limit",
+		Usage:     "discard a key's waiting and delayed messages",
 		ArgsUsage: "KEY --yes",
 		Flags:     []cli.Flag{yesFlag()},
 		Action:    purge,
@@ -24,8 +24,7 @@ func purge(c *cli.Context) error {
 	}
 	key := keyArgument(c)
 	if !c.Bool("yes") {
-		return usageError("purge discards for good every message of the key %s and, if a lock or shared limit has that name, "+
-			"every key's messages in its overflow queue: add --yes to do it", key.Shown())
+		return usageError("purge discards for good every waiting and delayed message of the key %s: add --yes to do it", key.Shown())
 	}
 	reply, err := ask(c, admin.VerbPurge, admin.Request{Key: key})
 	if alarm, blocked := errors.AsType[admin.AlarmError](err); blocked {

@@ -177,7 +177,7 @@ func waitsOn(key admin.KeyStatus, now time.Time) string {
 		return "paused, " + left(key.PausedUntil)
 	case !key.HeldUntil.IsZero():
 		return "hold, " + left(key.HeldUntil)
-	case key.WaitsOnName != "" && (key.WaitsOn == string(qps.WaitsOnPause) || key.WaitsOn == string(qps.WaitsOnHold)):
+	case key.WaitsOnName != "" && (key.WaitsOn == qps.WaitsOnPause.String() || key.WaitsOn == qps.WaitsOnHold.String()):
 		return key.WaitsOn + " of " + shortName(key.WaitsOnName)
 	case key.WaitsOnName != "":
 		return admin.Text(key.WaitsOn).Shown() + " " + shortName(key.WaitsOnName)

@@ -24,9 +24,10 @@ const (
 const (
 	DefaultMaxMessageSize = "16MiB"
 	DefaultKeepSent       = "0"
+	DefaultMaxKeyQueues   = "32"
 )
 
-const mostKeptSent = 100_000
+const mostKeptSent, mostKeyQueues = 100_000, 256
 
 // Options are the raw values of the command line. An empty one is absent.
 type Options struct {
@@ -36,7 +37,7 @@ type Options struct {
 	Namespace, QueueType       string
 	Listen, Rules              string
 	MaxMessageSize, KeepSent   string
-	Version                    string
+	MaxKeyQueues, Version      string
 }
 
 // Config is everything that an instance needs to know.
@@ -58,6 +59,8 @@ type Config struct {
 	MaxMessageSize int
 	// KeepSent is how many released messages to remember for operators.
 	KeepSent int
+	// MaxKeyQueues is how many deep backlogs may have a queue of their own.
+	MaxKeyQueues int
 	// Version is the program's.
 	Version string
 }
@@ -87,7 +90,10 @@ func New(o Options) (Config, error) {
 	if cfg.MaxMessageSize, err = parseMaxMessageSize(o.MaxMessageSize); err != nil {
 		return Config{}, err
 	}
-	if cfg.KeepSent, err = parseKeepSent(o.KeepSent); err != nil {
+	if cfg.KeepSent, err = parseCount("--keep-sent", o.KeepSent, DefaultKeepSent, mostKeptSent); err != nil {
+		return Config{}, err
+	}
+	if cfg.MaxKeyQueues, err = parseCount("--max-key-queues", o.MaxKeyQueues, DefaultMaxKeyQueues, mostKeyQueues); err != nil {
 		return Config{}, err
 	}
 	return cfg, nil
@@ -165,11 +171,11 @@ func parseMaxMessageSize(raw string) (int, error) {
 	return size, nil
 }
 
-func parseKeepSent(raw string) (int, error) {
-	text := cmp.Or(clean(raw), DefaultKeepSent)
+func parseCount(option, raw, fallback string, most int) (int, error) {
+	text := cmp.Or(clean(raw), fallback)
 	count, err := strconv.Atoi(text)
-	if err != nil || count < 0 || count > mostKeptSent {
-		return 0, badValue("--keep-sent", text, fmt.Sprintf("a whole number from 0 to %d", mostKeptSent))
+	if err != nil || count < 0 || count > most {
+		return 0, badValue(option, text, fmt.Sprintf("a whole number from 0 to %d", most))
 	}
 	return count, nil
 }

@@ -111,10 +111,12 @@ func inspectLine(r *run, t *take) {
 		"In rabbit-qps's memory\t" + humanize.IBytes(uint64(status.Totals.MemoryBytes)) + " of messages, for all keys",
 	}
 	listing, _ := mgmt.NewClient(r.sidecar.cfg).List(r.ctx)
-	for _, backlog := range listing.Backlogs {
-		if backlog.Name == key {
-			rows = append(rows, fmt.Sprintf("The rest is in the queue\t%.50s…", r.sidecar.names.Backlog(backlog)))
+	where := r.sidecar.names.Prefix() + "wait_…"
+	for _, q := range listing.KeyQueues {
+		if q.Key == key {
+			where = fmt.Sprintf("%.50s…", r.sidecar.names.Queue(q))
 		}
 	}
+	rows = append(rows, "The rest is in the queue\t"+where)
 	r.paragraph(columns(rows))
 }

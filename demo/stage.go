@@ -177,12 +177,8 @@ func (s *stage) deleteNamespace() error {
 	if err != nil {
 		return err
 	}
-	marked, err := api.Marked(context.Background())
-	for _, backlog := range listing.Backlogs {
-		err = errors.Join(err, s.delete(object{name: n.Backlog(backlog)}))
-	}
-	for _, queue := range marked {
-		err = errors.Join(err, s.delete(object{n.Mark(queue), true}))
+	for _, q := range listing.KeyQueues {
+		err = errors.Join(err, s.delete(object{name: n.Queue(q)}))
 	}
 	return err
 }

@@ -317,10 +317,8 @@ func TestRulesApplyOnce(t *testing.T) {
 				sent = append(sent, strconv.Itoa(i))
 				p.Text(sent[i], amqp.Table{"user": "ann"})
 			}
-			rig.Await(t, rig.Patience, "the messages to be parked", func() bool {
-				names := r.QueueNames("qps_key_")
-				return len(names) == 1 && r.Ready(names[0]) > 0
-			})
+			awaitWaiting(t, r, n)
+			time.Sleep(settling)
 			rewriteRules(t, path, `rules: [{name: new, then: {reject: too late}}]`)
 			sidecar.AwaitLog("rules reloaded")
 			if restart {

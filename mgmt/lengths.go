@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v2"
-
-	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 // QueueLength is how many broker messages a queue held a few seconds ago.
@@ -40,8 +38,7 @@ var keyHash = regexp.MustCompile(`[0-9a-f]{32}`)
 
 // IsKeyQueue reports whether a queue holds the messages of this key alone.
 func (n Names) IsKeyQueue(queue, key string) bool {
-	prefix := strings.TrimSuffix(n.Backlog(Backlog{QueueID: qps.QueueID{Kind: qps.LineQueue, Name: key}}), "_p0")
-	rest, found := strings.CutPrefix(queue, prefix)
+	rest, found := strings.CutPrefix(queue, n.keyStem(key))
 	// Another key's readable part may spell out this prefix, and then its own hash follows.
 	return found && !keyHash.MatchString(rest)
 }

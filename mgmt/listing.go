@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v2"
+
+	"github.com/rabbit-qps/rabbit-qps/backlog"
 )
 
 // legacyMaxLength marks the original's queues.
@@ -15,8 +17,9 @@ const legacyMaxLength = 10_000_000
 
 // Listing is what exists in the vhost.
 type Listing struct {
-	// Backlogs are the queues that DeclareBacklog made in this namespace.
-	Backlogs []Backlog
+	// KeyQueues are those that DeclareKeyQueue made in this namespace, and FormatOne the first release's queues.
+	KeyQueues []backlog.Queue
+	FormatOne []FormatOneQueue
 	// Legacy names the original's key queues, and LegacyUnknown is whether
 	// Names.LegacyUnknown exists. Only the default namespace has either.
 	Legacy        []string
@@ -27,6 +30,12 @@ type Listing struct {
 	fixedTypes map[string]string
 }
 
+// FormatOneQueue is left for package migrate to make sense of.
+type FormatOneQueue struct {
+	Name      string
+	Arguments map[string]string
+}
+
 // List finds every queue that exists from before the call until after it.
 func (c *Client) List(ctx context.Context) (Listing, error) {
 	queues, err := c.queues(ctx, "name,type,arguments")
@@ -34,22 +43,25 @@ func (c *Client) List(ctx context.Context) (Listing, error) {
 		return Listing{}, err
 	}
 	listing := Listing{fixedTypes: map[string]string{}}
+	fixed := c.names.FixedQueues()
 	for _, queue := range queues {
 		namespace, rest, _ := splitName(queue.Name)
 		switch {
 		case !OwnQueue(queue.Name):
-		case slices.Contains(c.names.FixedQueues(), queue.Name):
+		case slices.Contains(fixed, queue.Name):
 			listing.fixedTypes[queue.Name] = queue.Type
 		case namespace != c.namespace:
 			if rest == unprefixed.Ingress {
 				listing.Namespaces = append(listing.Namespaces, namespace)
 			}
+		case queue.Arguments[formatArgument] == "1":
+			listing.FormatOne = append(listing.FormatOne, FormatOneQueue{queue.Name, textArguments(queue.Arguments)})
 		case queue.Arguments[formatArgument] != nil:
-			backlog, err := c.names.readBacklog(queue.Name, queue.Arguments)
+			q, err := c.names.readKeyQueue(queue.Name, textArguments(queue.Arguments))
 			if err != nil {
 				return Listing{}, err
 			}
-			listing.Backlogs = append(listing.Backlogs, backlog)
+			listing.KeyQueues = append(listing.KeyQueues, q)
 		case namespace != "":
 		case queue.Name == c.names.LegacyUnknown:
 			listing.LegacyUnknown = true
@@ -83,15 +95,15 @@ func (c *Client) exchanges(ctx context.Context) (exchanges []rabbithole.Exchange
 	return exchanges, err
 }
 
-// Marked returns the queues of this namespace that have a Names.Mark, whether or not they exist.
-func (c *Client) Marked(ctx context.Context) (queues []string, err error) {
+// Marks returns every Names.Mark that exists in this namespace.
+func (c *Client) Marks(ctx context.Context) (marks []string, err error) {
 	exchanges, err := c.exchanges(ctx)
 	for _, exchange := range exchanges {
-		if rest, ok := strings.CutPrefix(exchange.Name, c.names.prefix+markPrefix); ok && OwnExchange(exchange.Name) {
-			queues = append(queues, c.names.prefix+rest)
+		if strings.HasPrefix(exchange.Name, c.names.prefix+markPrefix) && OwnExchange(exchange.Name) {
+			marks = append(marks, exchange.Name)
 		}
 	}
-	return queues, err
+	return marks, err
 }
 
 // Directory returns the vhost's destinations, sorted: its queues and named

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rabbit-qps/rabbit-qps/backlog"
 	"github.com/rabbit-qps/rabbit-qps/config"
-	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 // The routing keys that reach Names.Holds and Names.Replay.
@@ -70,69 +70,57 @@ func (n Names) FixedExchanges() []string {
 }
 
 func (n Names) FixedQueues() []string {
-	return []string{n.Ingress, n.Dead, n.Holds, n.Replay, n.Owner, n.State}
-}
-
-// Backlog names a queue, in ASCII and under 255 bytes. The names are a
-// stored format: a change would strand the messages that are waiting.
-func (n Names) Backlog(b Backlog) string {
-	if b.Generation == 0 {
-		return n.stem(b.QueueID)
+	queues := []string{n.Ingress, n.Dead, n.Holds, n.Replay, n.Owner, n.State}
+	for tier := range backlog.Tiers {
+		queues = append(queues, n.Queue(backlog.Queue{Tier: tier}))
 	}
-	return n.stem(b.QueueID) + "_g" + strconv.FormatInt(b.Generation, 36)
+	return queues
 }
 
-func (n Names) stem(id qps.QueueID) string {
-	switch id.Kind {
-	case qps.DelayRung:
-		return fmt.Sprintf("%sdelay_%d", n.prefix, id.Index)
-	case qps.Anteroom:
-		return n.prefix + "anteroom"
-	case qps.LockOverflow:
-		return n.prefix + "overflow_lock_" + label(id)
-	case qps.SharedOverflow:
-		return n.prefix + "overflow_shared_" + label(id)
-	case qps.StackQueue:
-		return fmt.Sprintf("%skey_%s_s%d", n.prefix, label(id), id.Index)
-	default:
-		return n.prefix + "key_" + label(id)
+// Queue names a tier or a key queue, in ASCII and under 255 bytes. The names
+// are a stored format: a change would strand the messages that are waiting.
+func (n Names) Queue(q backlog.Queue) string {
+	if q.Key == "" {
+		return n.prefix + "wait_" + strconv.Itoa(q.Tier)
 	}
+	return n.keyStem(q.Key) + "_g" + strconv.FormatInt(q.Generation, 36)
 }
 
-// label is a part for people to recognise, then a hash that keeps names apart.
-func label(id qps.QueueID) string {
-	readable := []byte(id.Name[:min(len(id.Name), readableBytes)])
+// keyStem has a part for people to recognise, then a hash that keeps names apart.
+func (n Names) keyStem(key string) string {
+	readable := []byte(key[:min(len(key), readableBytes)])
 	for i, b := range readable {
 		if !isReadable(b) {
 			readable[i] = '-'
 		}
 	}
-	hash := sha256.Sum256([]byte(id.Name))
-	return fmt.Sprintf("%s_%x_p%d", readable, hash[:hashBytes], id.Priority)
+	hash := sha256.Sum256([]byte(key))
+	return fmt.Sprintf("%s%s_%x", n.KeyQueuePrefix(), readable, hash[:hashBytes])
 }
 
 func isReadable(b byte) bool {
 	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || b == '.' || b == '_'
 }
 
-// Mark names the exchange that exists while a quorum backlog is being made or deleted.
-func (n Names) Mark(backlog string) string {
-	return n.prefix + markPrefix + strings.TrimPrefix(backlog, n.prefix)
+// Mark names the exchange that the first release kept while it made or deleted a quorum queue.
+func (n Names) Mark(queue string) string {
+	return n.prefix + markPrefix + strings.TrimPrefix(queue, n.prefix)
 }
 
 // Commands names the exclusive queue on which an instance takes operators' commands.
 func (n Names) Commands(instance string) string { return n.prefix + "commands_" + instance }
 
 var (
-	unprefixed = namesAfter("")
-	// Any name after key_ may be one of the original's queues.
+	unprefixed      = namesAfter("")
+	unprefixedFixed = unprefixed.FixedQueues()
+	// Any name after key_ may be one of the original's queues. The last few kinds are the first release's.
 	madeQueue = regexp.MustCompile(`(?s)^(key_.+|commands_.+|dead_lock|(anteroom|delay_\d+|overflow_(lock|shared)_.*_[0-9a-f]{32}_p\d+)(_g[0-9a-z]{8,})?)$`)
 )
 
 // OwnQueue reports whether a queue belongs to rabbit-qps, in any namespace, or to the original.
 func OwnQueue(name string) bool {
 	_, rest, ok := splitName(name)
-	return ok && (rest == unprefixed.LegacyUnknown || slices.Contains(unprefixed.FixedQueues(), rest) || madeQueue.MatchString(rest))
+	return ok && (rest == unprefixed.LegacyUnknown || slices.Contains(unprefixedFixed, rest) || madeQueue.MatchString(rest))
 }
 
 // OwnExchange reports whether an exchange belongs to rabbit-qps, in any namespace.

@@ -15,7 +15,7 @@ import (
 // everything is the topic pattern that matches any routing key.
 const everything = "#"
 
-// Declare makes whatever is missing of an installation, but for its backlogs
+// Declare makes whatever is missing of an installation, but for its key queues
 // and the commands queue. Any number of instances may call it at any time.
 // Once TakeOver has succeeded, pass found.TakenOver().
 func Declare(conn *amqp.Connection, names Names, queueType string, found Survey) error {

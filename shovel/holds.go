@@ -3,61 +3,51 @@ package shovel
 import (
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/rabbit-qps/rabbit-qps/backlog"
 	"github.com/rabbit-qps/rabbit-qps/qps/header"
+	"github.com/rabbit-qps/rabbit-qps/shovel/consume"
+	"github.com/rabbit-qps/rabbit-qps/shovel/message"
 )
 
-const holdPrefetch = 256
+const holdBatch, holdBatchBytes = 10_000, 4 << 20
 
-// startHolds obeys workers who have met a 429. Those that waited for an owner
-// are read before its first release.
-func (o *owner) startHolds() error {
-	ch, err := o.channel(o.consume)
-	if err != nil {
-		return err
-	}
-	waiting, err := o.prober.inspect(o.names.Holds)
-	if err != nil && !errors.Is(err, errUncounted) {
-		return err
-	}
-	// None is acknowledged before the first turn.
-	owed, opens := min(waiting.Messages, math.MaxUint16-holdPrefetch), o.opens
-	if owed > 0 {
-		o.opens = max(opens, o.clock.now().Add(biteTimeout))
-	}
-	if err := ch.Qos(owed+holdPrefetch, 0, false); err != nil {
-		return err
-	}
-	deliveries, err := ch.Consume(o.names.Holds, "", false, false, false, false, nil)
-	if err != nil {
-		return err
-	}
-	r := &receipts{ch: ch}
-	o.start("reading "+o.names.Holds, func() error {
-		for d := range deliveries {
-			name, length, err := readHold(d.Headers)
-			p, _ := o.reader.wrap(&d)
-			p.receipts, p.Key, p.Route = r, name, header.Route{Exchange: d.Exchange, RoutingKey: d.RoutingKey}
-			o.post(func() {
-				if owed--; owed == 0 {
-					o.opens = opens
-				}
-				p.open()
-				if err != nil {
-					o.deadLetter(p, "the hold is not valid: "+err.Error(), nil)
-				} else {
-					o.scheduler.Hold(name, o.now.Add(length))
-				}
-				o.afterState(func() { o.letGo(p) })
-			})
+// hold is a worker's request, after a 429, that a name release nothing for a time.
+type hold struct {
+	name   string
+	length time.Duration
+	tag    uint64
+}
+
+// startHolds reads them. Those that waited for an owner are posted before its first turn.
+func (o *owner) startHolds(reader *message.Reader) error {
+	l := o.lease
+	holds, err := o.openSource(fromHolds, l.Control, nil)
+	take := func(d *amqp.Delivery) {
+		if name, length, err := readHold(d.Headers); err != nil {
+			m := reader.Faulty(d, name, "the hold is not valid: "+err.Error())
+			o.arrivals.Put(arrival{m, backlog.Receipt{Source: int(fromHolds), Tag: d.DeliveryTag}})
+		} else {
+			o.events.Put(hold{name, length, d.DeliveryTag})
 		}
-		return errCancelled
-	})
-	return nil
+	}
+	for more := true; more && err == nil; {
+		var batch consume.Batch
+		if batch, err = holds.Read(l.Names.Holds, holdBatch, holdBatchBytes); err == nil {
+			err = holds.Cancel(batch)
+		}
+		for i := range batch.Deliveries {
+			take(&batch.Deliveries[i])
+		}
+		more = len(batch.Deliveries) == holdBatch
+	}
+	if err == nil {
+		l.Start("reading "+l.Names.Holds, func() error { return holds.Stream(l.Names.Holds, take) })
+	}
+	return err
 }
 
 func readHold(headers amqp.Table) (name string, length time.Duration, err error) {

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync/atomic"
+	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/rabbit-qps/rabbit-qps/config"
+	"github.com/rabbit-qps/rabbit-qps/shovel/consume"
+	"github.com/rabbit-qps/rabbit-qps/shovel/session"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
@@ -22,97 +22,98 @@ const (
 
 // Init declares the exchanges and queues.
 func Init(ctx context.Context, cfg config.Config, log *slog.Logger) error {
-	c, err := New(cfg, log).connectSoon(ctx)
+	s, err := connectSoon(ctx, cfg, log)
 	if err == nil {
-		c.close()
+		s.Close()
 	}
 	return err
 }
 
-func (s *Service) connectSoon(ctx context.Context) (*session, error) {
-	retry, deadline := newRetry(s.log), time.Now().Add(patience)
+func connectSoon(ctx context.Context, cfg config.Config, log *slog.Logger) (*session.Session, error) {
+	instance, retry, deadline := &New(cfg, log).instance, session.NewRetry(log), time.Now().Add(patience)
 	for {
-		c, err := s.connect(ctx)
-		if err == nil || wire.Permanent(err) || time.Now().After(deadline) || !retry.after(ctx, "waiting for the broker", err) {
-			return c, err
+		s, err := session.Connect(ctx, instance)
+		if err == nil || wire.Permanent(err) || time.Now().After(deadline) || !retry.After(ctx, "waiting for the broker", err) {
+			return s, err
 		}
 	}
 }
 
-// Clean deletes empty backlog queues. Only the owner can know that nothing is in
+// Clean deletes empty key queues. Only the owner can know that nothing is in
 // flight to or from a queue, so it becomes the owner, or leaves the work to a
 // running one.
-func Clean(ctx context.Context, cfg config.Config, log *slog.Logger) (int, error) {
-	c, err := New(cfg, log).connectSoon(ctx)
+func Clean(ctx context.Context, cfg config.Config, log *slog.Logger) (deleted int, err error) {
+	s, err := connectSoon(ctx, cfg, log)
 	if err != nil {
 		return 0, err
 	}
-	defer c.close()
-	probe := newProber(c)
-	l, err := c.ownAlone(ctx, probe)
-	if l == nil {
+	defer s.Close()
+	lease, err := ownAlone(ctx, s)
+	if lease == nil {
 		if err == nil {
 			log.Info("an instance is running, and deletes its queues as they drain")
 		}
 		return 0, err
 	}
-	// Nothing else would end a wait for the lease.
-	defer context.AfterFunc(ctx, c.cancel)()
-	keep := keeper{l, probe}
-	listing, err := c.api.List(ctx)
+	// A request has no other way to be cut short.
+	defer context.AfterFunc(ctx, s.Control.Abort)()
+	listing, err := s.API.List(ctx)
+	names := slices.Clone(listing.Legacy)
+	for _, q := range listing.KeyQueues {
+		names = append(names, s.Names.Queue(q))
+	}
+	for _, q := range listing.FormatOne {
+		names = append(names, q.Name)
+	}
+	for i, name := range names {
+		// Publishers reach the original's queues directly, and it may be running.
+		if i < len(listing.Legacy) && seemsIdle(s, name) {
+			err = s.API.UnbindLegacy(ctx, name)
+		}
+		if err != nil || ctx.Err() != nil {
+			return deleted, errors.Join(err, ctx.Err())
+		}
+		if seemsIdle(s, name) && answersEmpty(s, name) && lease.Held() {
+			if err = s.Prober.Delete(name); err == nil {
+				deleted++
+			}
+		}
+	}
+	return deleted, err
+}
+
+func seemsIdle(s *session.Session, queue string) bool {
+	q, err := s.Prober.Inspect(queue)
+	return err == nil && q.Messages+q.Consumers == 0
+}
+
+// answersEmpty is needed as well, since a quorum queue with no leader counts as empty.
+func answersEmpty(s *session.Session, queue string) bool {
+	ch, err := s.Control.Channel()
 	if err != nil {
-		return 0, err
+		return false
 	}
-	var deleted atomic.Int64
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(probeChannels / 2)
-	remove := func(name string, how func(name string) error) {
-		group.Go(func() error {
-			switch err := how(name); {
-			case err == nil:
-				deleted.Add(1)
-			case !errors.Is(err, errNotEmpty) && !errors.Is(err, errMayHold):
-				return err
-			}
-			return ctx.Err()
-		})
-	}
-	for _, b := range listing.Backlogs {
-		remove(c.names.Backlog(b), keep.deleteBacklog)
-	}
-	for _, name := range listing.Legacy {
-		remove(name, func(name string) error {
-			// Publishers reach the original's queues directly, and it may be running.
-			if err := keep.requireEmpty(name); err != nil {
-				return err
-			}
-			if err := c.api.UnbindLegacy(ctx, name); err != nil {
-				return err
-			}
-			return keep.deleteLegacy(name)
-		})
-	}
-	err = group.Wait()
-	return int(deleted.Load()), err
+	batch, err := consume.New(ch, nil).Read(queue, 1, 0)
+	return err == nil && ch.Close() == nil && len(batch.Deliveries) == 0
 }
 
 // ownAlone takes the lease. It gives none if an instance is running.
-func (c *session) ownAlone(ctx context.Context, probe *prober) (*lease, error) {
-	if q, err := probe.inspect(c.names.Owner); err != nil || q.Consumers > 0 {
+func ownAlone(ctx context.Context, s *session.Session) (*session.Lease, error) {
+	if q, err := s.Prober.Inspect(s.Names.Owner); err != nil || q.Consumers > 0 {
 		return nil, err
 	}
-	l, err := c.seekLease()
+	l, err := s.SeekLease()
 	if err != nil {
 		return nil, err
 	}
 	waiting, cancel := context.WithTimeout(ctx, cleanWait)
 	defer cancel()
-	switch err = l.await(waiting); {
+	switch err = l.Await(waiting); {
 	case err == nil:
 		return l, nil
-	case ctx.Err() != nil || c.broken.Err() != nil:
+	case ctx.Err() != nil || s.Sound.Err() != nil:
 		return nil, err
-	case c.blocked.Load():
+	case s.Blocked.Load():
 		return nil, errors.New("the broker has a memory or disk alarm: try again when it has cleared")
 	}
 	return nil, nil

@@ -1,239 +1,283 @@
 package shovel
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
+	"github.com/rabbit-qps/rabbit-qps/backlog"
 	"github.com/rabbit-qps/rabbit-qps/qps"
-	"github.com/rabbit-qps/rabbit-qps/rules"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 	"github.com/rabbit-qps/rabbit-qps/shovel/audit"
+	"github.com/rabbit-qps/rabbit-qps/shovel/consume"
+	"github.com/rabbit-qps/rabbit-qps/shovel/mailbox"
+	"github.com/rabbit-qps/rabbit-qps/shovel/session"
+	"github.com/rabbit-qps/rabbit-qps/shovel/state"
+	"github.com/rabbit-qps/rabbit-qps/shovel/store"
+	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
 const (
 	// How long to wait for what is in flight, so that none of it is repeated.
 	// After a fault, the next owner may start reading a lease from now.
 	drainOnStop  = 10 * time.Second
-	drainOnFault = leaseTime / 2
-	// busyTick bounds how long the loop sleeps while something needs watching.
-	busyTick = 20 * time.Millisecond
+	drainOnFault = session.LeaseTime / 2
+	// quorumAckTime lets a quorum queue's channel hand on its acknowledgements, which it drops if it is closed.
+	quorumAckTime = 400 * time.Millisecond
+	// pollEvery bounds how long the loop sleeps while something needs watching.
+	pollEvery  = 20 * time.Millisecond
+	countEvery = time.Second
 )
 
-// owner is the event loop. Its fields belong to that loop, unless they say otherwise.
+// source is a channel on which deliveries come.
+type source int
+
+const (
+	fromIngress source = iota
+	fromReplay
+	fromHolds
+)
+
+// owner is the event loop, and all of it belongs to that loop but for the mailboxes.
 type owner struct {
-	*lease
-	scheduler *qps.Scheduler
-	// now is the time of the current turn.
-	now qps.Time
-	// opens is when the last owner's small debts have all been paid.
-	opens     qps.Time
-	releasing bool
+	lease    *session.Lease
+	service  *Service
+	events   *mailbox.Mailbox[event]
+	arrivals *mailbox.Mailbox[arrival]
 
-	// Any goroutine may use these.
-	events    *mailbox[func()]
-	arrivals  *mailbox[*parcel]
-	reader    *reader
-	prober    *prober
-	directory atomic.Pointer[rules.Directory]
+	backlog         *backlog.Backlog
+	journal         *state.Journal
+	store           *store.Store
+	releases, parks *publisher
+	ingress         *wire.Conn
+	sources         [fromHolds + 1]*consume.Channel
+	deliverer       *deliverer
+	deadLetters     *deadLetters
+	operator        *operator
+	upkeep          *upkeep
+	audit           *audit.Audit
 
-	consumers []*consumer
-	unflushed []*receipts
-	frozen    map[*tally]bool
-	lanes     map[uint64]*lane
-	parking   parking
-	backlogs  backlogs
-	journal   *journal
-	operator  operator
-	upkeep    upkeep
-	// inFlight counts publishes and writes of state that have no answer yet.
-	inFlight int
+	// holds are the tags of those taken in this turn.
+	holds []uint64
+	// These wait for the state to be stored.
+	gatedReleases state.Gate[*backlog.Release]
+	gatedAcks     state.Gate[*backlog.Read]
+	gatedDeletes  state.Gate[backlog.Queue]
+	gatedHolds    state.Gate[uint64]
+
+	// now is the time of the current turn, and opens when the last owner's small debts have all been paid.
+	now, opens           qps.Time
+	releasing, importing bool
+	counted, warned      throttle
 }
-
-// takeOwnership rebuilds everything from the broker.
-func takeOwnership(stop context.Context, c *session, l *lease) (*owner, error) {
-	ctx, cancel := c.until(stop)
-	defer cancel()
-	o := &owner{
-		lease: l, opens: l.wonAt.Add(leaseTime + qps.Settling),
-		events: newMailbox[func()](), arrivals: newMailbox[*parcel](), lanes: map[uint64]*lane{}, frozen: map[*tally]bool{},
-	}
-	o.prober = newProber(c)
-	o.reader = newReader(o)
-	var err error
-	if c.listing, err = c.api.List(ctx); err != nil {
-		return nil, err
-	}
-	version, _ := c.consume.Properties["version"].(string)
-	auditor := audit.New(c.api, audit.Installation{Names: c.names, Vhost: c.cfg.Vhost(), QueueType: c.queueType, Survey: c.survey, BrokerVersion: version}, c.problems, c.log)
-	auditor.Check(ctx)
-	c.tasks.Go(func() { auditor.Run(c.ctx) })
-	if err := o.displaceOriginal(ctx); err != nil {
-		return nil, err
-	}
-
-	tuning := qps.DefaultTuning()
-	tuning.Quorum = c.quorum()
-	o.now = c.clock.now()
-	o.scheduler = qps.New(tuning, o.now, max(o.now, o.opens))
-	if err := o.openJournal(); err != nil {
-		return nil, err
-	}
-	o.parking.lane = newLane(o, c.park)
-	o.startBacklogs()
-	if err := o.adoptBacklogs(ctx); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(o.startHolds(), o.startOperator()); err != nil {
-		return nil, err
-	}
-	o.startUpkeep()
-	c.start("reading "+c.names.Replay, newIntake(o, c.names.Replay, o.reader.replayed).run)
-	c.start("reading "+c.names.Ingress, func() error {
-		ingress := newIntake(o, c.names.Ingress, o.reader.published)
-		if err := o.drainOriginal(ingress); err != nil {
-			return err
-		}
-		return ingress.run()
-	})
-	return o, nil
-}
-
-// post has the loop run f.
-func (o *owner) post(f func()) { o.events.put(f) }
 
 func (o *owner) run(stop context.Context) error {
-	ctx, cancel := o.until(stop)
+	ctx, cancel := o.lease.Until(stop)
 	defer cancel()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
-		arrivals := o.arrivals.ready
-		if !o.mayRelease() || !o.scheduler.MayArrive() {
+		events, arrivals := o.events.Ready, o.arrivals.Ready
+		if !o.lease.Held() {
+			events, arrivals = nil, nil
+		} else if !o.backlog.Accepting() {
 			arrivals = nil
 		}
 		select {
 		case <-ctx.Done():
 			return o.drain(stop)
-		case <-o.events.ready:
+		case <-events:
 		case <-arrivals:
-		case <-o.renewed:
+		case <-o.lease.Renewed:
 		case <-timer.C:
 		}
-		o.handleEvents()
-		next := o.now.Add(pingEvery)
-		if o.mayRelease() && o.broken.Err() == nil {
-			next = o.advance()
-		} else if o.now < o.opens {
-			next = o.opens
+		if o.lease.Held() && ctx.Err() == nil {
+			timer.Reset(o.turn().Sub(o.lease.Clock.Now()))
+		} else {
+			// The signal of a mailbox may have been used up.
+			timer.Reset(pollEvery)
 		}
-		timer.Reset(min(next, o.flushAcks(false), o.keepUp()).Sub(o.clock.now()))
 	}
 }
 
-func (o *owner) mayRelease() bool { return o.now >= o.opens && o.held(o.now) }
+// turn takes all that has happened, and carries out what follows. It returns when the next is due.
+func (o *owner) turn() qps.Time {
+	o.now = o.lease.Clock.Now()
+	o.backlog.SetTime(o.now)
+	for _, e := range o.events.Take() {
+		o.handle(e)
+	}
+	limits := o.audit.Limits()
+	o.backlog.SetConditions(backlog.Conditions{
+		Step: o.lease.Clock.Step(), Prefetch: o.sources[fromIngress].Prefetch(), Importing: o.importing,
+		// A page is moved on well before a policy would drop it.
+		MaxStay: min(cmp.Or(limits.MessageTTL, limits.Expires), cmp.Or(limits.Expires, limits.MessageTTL)) / 4,
+	})
+	if o.backlog.Accepting() {
+		for _, a := range o.arrivals.Take() {
+			o.arrive(a)
+		}
+	}
+	o.operator.carryOut(o.now, o.complete())
+	effects, next := o.backlog.Advance()
+	o.carryOut(effects)
+	if o.operator.answer() {
+		next = min(next, o.now.Add(pollEvery))
+	}
+	next = min(next, o.keepUp(), o.storeState())
+	for _, c := range o.sources {
+		if c.Flush(false) {
+			next = min(next, o.now.Add(consume.FlushEvery))
+		}
+	}
+	return next
+}
 
-func (o *owner) handleEvents() {
-	o.now = o.clock.now()
-	o.scheduler.SetTime(o.now)
-	for _, event := range o.events.take() {
-		event()
+// complete reports whether the backlog knows of every waiting message.
+func (o *owner) complete() bool { return o.backlog.Recovered() && !o.importing }
+
+func (o *owner) arrive(a arrival) {
+	switch m := a.message; {
+	case m == nil:
+		o.sources[a.receipt.Source].Done(a.receipt.Tag)
+	case m.Fault != "":
+		if a.receipt.Source != int(fromHolds) {
+			o.service.counters.received.Add(1)
+		}
+		o.deadLetters.send(m, m.Fault, header.Route{}, &deadLetter{receipt: a.receipt}, o.now)
+	default:
+		o.service.counters.received.Add(1)
+		o.backlog.Arrive(m, a.receipt, m.TimeToLive())
 	}
 }
 
-// advance is one turn of the scheduler. It returns when the next is due.
-func (o *owner) advance() qps.Time {
-	if !o.releasing {
-		o.releasing = true
-		o.takeovers.Add(1)
-		o.log.Info("releasing", "queues", len(o.listing.Backlogs))
-	}
-	var arrivals []*parcel
-	if o.scheduler.MayArrive() {
-		arrivals = o.arrivals.take()
-	}
-	for _, p := range arrivals {
-		o.arrive(p)
-	}
-	o.carryOut(o.scheduler.Advance())
-	for _, p := range arrivals {
-		p.noteWaiting()
-	}
-	next := o.rotateConsumers()
-	if fenced, asking := o.sendParks(), o.answerPending(); fenced || asking {
-		next = o.now.Add(busyTick)
-	}
-	return min(next, o.scheduler.Next())
-}
-
-func (o *owner) arrive(p *parcel) {
-	o.received.Add(1)
-	p.open()
-	if p.fault != "" {
-		o.deadLetter(p, p.fault, p.routes)
-		o.letGo(p)
-		return
-	}
-	p.stamp(o.now)
-	o.scheduler.Arrive(&p.Message)
-}
-
-func (o *owner) carryOut(e *qps.Effects) {
-	o.appendState(e.Debts, e.Controls)
+func (o *owner) carryOut(e *backlog.Effects) {
+	o.journal.Append(e.Changes, e.SummaryChanged)
 	for _, r := range e.Releases {
-		o.deliver(r)
-	}
-	o.queueParks(e.Parks)
-	o.giveBack(e.Returns)
-	for _, d := range e.Drops {
-		p := parcelOf(d.Message)
-		switch d.Why {
-		case qps.Expired:
-			o.expired.Add(1)
-		case qps.Purged:
-		case qps.Unreadable:
-			o.deadLetter(p, p.fault, p.routes)
+		if r.AwaitsState {
+			o.gatedReleases.Add(o.journal, r)
+		} else {
+			o.deliverer.deliver(r, o.now)
 		}
-		o.letGo(p)
 	}
-	o.writeState()
-	o.tendBacklogs(e)
-	for _, name := range e.Probes {
-		o.tasks.Go(func() {
-			ready := o.prober.ready(name)
-			o.post(func() { o.scheduler.Probed(name, ready) })
+	for _, w := range e.Writes {
+		name := o.lease.Names.Queue(w.To)
+		o.parks.Send(&outgoing{To: header.Route{RoutingKey: name}, Key: name, Content: store.Publishing(w), Tag: pageWrite{w}})
+	}
+	for _, r := range e.Reads {
+		o.store.Read(r)
+	}
+	for _, receipt := range e.Done {
+		o.sources[receipt.Source].Done(receipt.Tag)
+	}
+	o.gatedAcks.Add(o.journal, e.Acks...)
+	o.gatedDeletes.Add(o.journal, e.Deletes...)
+	o.gatedHolds.Add(o.journal, o.holds...)
+	o.holds = nil
+	for _, q := range e.Declares {
+		o.lease.Go(func() { o.events.Put(declared{q, o.store.Declare(o.lease.Open, q)}) })
+	}
+	for _, p := range e.Probes {
+		o.lease.Go(func() { o.events.Put(probe(o.lease.Session, p)) })
+	}
+	o.service.counters.parked.Add(uint64(e.Parked))
+	o.service.counters.expired.Add(uint64(e.Expired))
+}
+
+// storeState writes the changes, and carries out what has waited for earlier ones.
+func (o *owner) storeState() qps.Time {
+	l := o.lease
+	bodies, next := o.journal.Next(o.moment())
+	for _, body := range bodies {
+		o.releases.Send(&outgoing{To: header.Route{RoutingKey: l.Names.State}, Content: state.Publishing(body), Tag: stateWrite{}})
+	}
+	if records := o.journal.TakeSuperseded(); records > 0 {
+		l.Start("compacting "+l.Names.State, func() error {
+			defer o.events.Put(compacted{})
+			return state.Remove(l.Control, l.Names.State, records)
 		})
 	}
+	for r := range o.gatedReleases.Open(o.journal) {
+		o.deliverer.deliver(r, o.now)
+	}
+	for r := range o.gatedAcks.Open(o.journal) {
+		o.store.Ack(r)
+	}
+	for q := range o.gatedDeletes.Open(o.journal) {
+		l.Go(func() { o.events.Put(deleted{q, o.store.Delete(q)}) })
+	}
+	for tag := range o.gatedHolds.Open(o.journal) {
+		o.sources[fromHolds].Done(tag)
+	}
+	return next
 }
 
-// drain starts nothing new, and acknowledges what the broker goes on to confirm.
+// keepUp does what is due now and then, and returns when that is next.
+func (o *owner) keepUp() qps.Time {
+	if !o.releasing && o.now >= o.opens {
+		o.releasing = true
+		o.service.counters.takeovers.Add(1)
+		o.lease.Log.Info("releasing")
+	}
+	if o.counted.due(o.now, countEvery) {
+		o.operator.count(o.now)
+		o.deliverer.forgetMissing(o.now)
+		o.upkeep.mark.Store(new(o.journal.Mark()))
+		o.compact()
+	}
+	if !o.releasing {
+		return o.opens
+	}
+	return o.counted.last.Add(countEvery)
+}
+
+func (o *owner) compact() {
+	if o.complete() && !o.backlog.Stopping() {
+		o.journal.Compact(o.moment())
+	}
+}
+
+// drain starts nothing new, parks what has arrived, and acknowledges what the broker goes on to confirm.
 func (o *owner) drain(stop context.Context) error {
-	fault := context.Cause(o.broken)
+	fault := context.Cause(o.lease.Sound)
 	patience := drainOnFault
-	if fault == nil || errors.Is(fault, errLeaseLapsed) {
+	if fault == nil || errors.Is(fault, session.ErrLeaseLapsed) {
 		patience = drainOnStop
 	}
-	deadline := time.After(patience)
-	for {
-		o.handleEvents()
-		if o.held(o.now) {
-			o.writeState()
-			o.sendParks()
+	o.backlog.Stop()
+	for deadline := time.Now().Add(patience); ; {
+		o.turn()
+		for _, c := range o.sources {
+			c.Flush(true)
 		}
-		o.flushAcks(true)
-		if o.inFlight == 0 || o.consume.IsClosed() || o.release.IsClosed() && o.park.IsClosed() {
+		idle := !o.backlog.Busy() && o.deadLetters.unconfirmed == 0 && o.journal.Stored(o.journal.Await()) && o.operator.idle()
+		if idle || o.ingress.IsClosed() && o.lease.Control.IsClosed() || o.lease.Release.IsClosed() && o.lease.Park.IsClosed() {
 			break
 		}
-		select {
-		case <-o.events.ready:
-		case <-time.After(busyTick):
-		case <-deadline:
-			o.log.Warn("the broker has not confirmed all that was in flight; some messages may arrive twice", "unconfirmed", o.inFlight)
+		if time.Now().After(deadline) {
+			o.lease.Log.Warn("the broker has not confirmed all that was in flight; some messages may arrive twice")
 			return errors.Join(fault, stop.Err())
 		}
+		select {
+		case <-o.events.Ready:
+		case <-time.After(pollEvery):
+		}
 	}
-	if fault == nil {
-		o.awaitAcks()
+	if fault == nil && o.lease.Quorum() {
+		time.Sleep(quorumAckTime)
 	}
 	return errors.Join(fault, stop.Err())
+}
+
+// throttle is when something last happened that should not happen often.
+type throttle struct{ last qps.Time }
+
+// due reports whether it may happen now, and takes it that it does.
+func (t *throttle) due(now qps.Time, every time.Duration) bool {
+	if now.Sub(t.last) < every {
+		return false
+	}
+	t.last = now
+	return true
 }

@@ -5,136 +5,123 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
-	"github.com/rabbit-qps/rabbit-qps/qps"
 	"github.com/rabbit-qps/rabbit-qps/rules"
+	"github.com/rabbit-qps/rabbit-qps/shovel/session"
+	"github.com/rabbit-qps/rabbit-qps/shovel/state"
 )
 
 const (
-	countEvery     = time.Second
 	healEvery      = 2 * time.Second
 	electionTime   = time.Second
 	directoryEvery = 5 * time.Second
-	// Listing every queue is costly when there are thousands.
-	namespacesEvery = time.Minute
 )
 
-// upkeep is what the owner does now and then.
+// upkeep is what the owner asks of the broker now and then, beside its loop. It is safe for concurrent use.
 type upkeep struct {
-	counted      qps.Time
-	dead, unread int
-	namespaces   []string
-	listed       qps.Time
-	// room is the scheduler's HasRoom, for other goroutines.
-	room atomic.Bool
+	lease *session.Lease
+	// live is nil without a rule file.
+	live      *rules.Live
+	directory atomic.Pointer[rules.Directory]
+	// mark is the journal's latest.
+	mark       atomic.Pointer[state.Mark]
+	namespaces atomic.Pointer[[]string]
+	// namespacesWanted is true once status has shown them since they were listed.
+	namespacesWanted atomic.Bool
 }
 
-func (o *owner) startUpkeep() {
-	o.upkeep.namespaces, o.upkeep.listed = o.listing.Namespaces, o.now
-	o.tasks.Go(func() {
-		retry := newRetry(o.log)
-		for sleep(o.ctx, healEvery) {
-			if err := o.heal(); err != nil && !errors.Is(err, errUncounted) && o.broken.Err() == nil {
-				retry.after(o.ctx, "cannot check rabbit-qps's queues and exchanges", err)
+func startUpkeep(l *session.Lease, live *rules.Live, namespaces []string, post func(event)) *upkeep {
+	u := &upkeep{lease: l, live: live}
+	u.mark.Store(&state.Mark{})
+	u.namespaces.Store(&namespaces)
+	u.every(healEvery, "cannot check rabbit-qps's queues and exchanges", func() error { return u.heal(post) })
+	u.every(directoryEvery, "cannot list the vhost's other installations", u.listNamespaces)
+	if live != nil {
+		u.every(directoryEvery, "cannot list destinations for the rules; the last listing stays", func() error {
+			if !live.Current().NeedsDirectory() {
+				u.directory.Store(nil)
+				return nil
 			}
-		}
-	})
-	if o.rules.Load() == nil {
-		return
+			return u.listDirectory()
+		})
 	}
-	o.tasks.Go(func() {
-		retry := newRetry(o.log)
-		for sleep(o.ctx, directoryEvery) {
-			if !o.rules.Load().Current().NeedsDirectory() {
-				o.directory.Store(nil)
-			} else if err := o.refreshDirectory(); err != nil {
-				retry.after(o.ctx, "cannot list destinations for the rules; the last listing stays", err)
+	return u
+}
+
+func (u *upkeep) every(period time.Duration, failing string, do func() error) {
+	l := u.lease
+	l.Go(func() {
+		for retry := session.NewRetry(l.Log); session.Sleep(l.Open, period); {
+			if err := do(); err != nil && !errors.Is(err, session.ErrUncounted) && l.Sound.Err() == nil {
+				retry.After(l.Open, failing, err)
 			}
 		}
 	})
 }
 
 // heal declares again whatever an operator has deleted, and counts what waits in the fixed queues.
-func (o *owner) heal() error {
-	marked := make(chan stateMark, 1)
-	o.post(func() { marked <- o.journal.mark() })
-	var before stateMark
-	select {
-	case before = <-marked:
-	case <-o.ctx.Done():
-		return nil
-	}
-	if err := mgmt.Declare(o.consume.Connection, o.names, o.queueType, o.survey.TakenOver()); err != nil {
+func (u *upkeep) heal(post func(event)) error {
+	l, before := u.lease, *u.mark.Load()
+	if err := mgmt.Declare(l.Control.Connection, l.Names, l.QueueType, l.Survey.TakenOver()); err != nil {
 		return err
 	}
-	if err := o.bindCommands(); err != nil {
+	if err := bindCommands(l); err != nil {
 		return err
 	}
 	var lengths [3]int
-	for i, name := range []string{o.names.State, o.names.Dead, o.names.Ingress} {
-		q, err := o.prober.inspect(name)
+	for i, name := range []string{l.Names.State, l.Names.Dead, l.Names.Ingress} {
+		q, err := l.Prober.Inspect(name)
 		// A quorum queue that seems purged may only be choosing a leader.
-		if name == o.names.State && q.Messages < before.messages && o.quorum() && sleep(o.ctx, electionTime) {
-			q, err = o.prober.inspect(name)
+		if name == l.Names.State && q.Messages < before.Records && l.Quorum() && session.Sleep(l.Open, electionTime) {
+			q, err = l.Prober.Inspect(name)
 		}
 		if err != nil {
 			return err
 		}
 		lengths[i] = q.Messages
 	}
-	o.post(func() {
-		o.checkState(before, lengths[0])
-		o.upkeep.dead, o.upkeep.unread = lengths[1], lengths[2]
-	})
+	post(counted{before, lengths[0], lengths[1], lengths[2]})
 	return nil
 }
 
-// directoryFor waits for a first listing, if the rules choose from one.
-func (o *owner) directoryFor(set *rules.Set) *rules.Directory {
-	directory := o.directory.Load()
-	if directory != nil || !set.NeedsDirectory() {
-		return directory
-	}
-	for retry := newRetry(o.log); directory == nil; directory = o.directory.Load() {
-		if err := o.refreshDirectory(); err != nil && !retry.after(o.ctx, "waiting for the management API to list destinations for the rules", err) {
-			break
-		}
-	}
-	return directory
+// otherNamespaces is as of the last listing, and asks for another.
+func (u *upkeep) otherNamespaces() []string {
+	u.namespacesWanted.Store(true)
+	return *u.namespaces.Load()
 }
 
-func (o *owner) refreshDirectory() error {
-	queues, exchanges, err := o.api.Directory(o.ctx)
+func (u *upkeep) listNamespaces() error {
+	if !u.namespacesWanted.Swap(false) {
+		return nil
+	}
+	listing, err := u.lease.API.List(u.lease.Open)
 	if err == nil {
-		o.directory.Store(rules.NewDirectory(queues, exchanges))
+		u.namespaces.Store(&listing.Namespaces)
 	}
 	return err
 }
 
-// keepUp refreshes the gauges, and returns when it is next due.
-func (o *owner) keepUp() qps.Time {
-	if o.now.Sub(o.upkeep.counted) >= countEvery {
-		o.reviewState(o.count().KeysInDebt)
+// rules implements message.Rules. It waits for a first listing, if the rules choose from one.
+func (u *upkeep) rules() (*rules.Set, *rules.Directory) {
+	if u.live == nil {
+		return nil, nil
 	}
-	return o.upkeep.counted.Add(countEvery)
+	set, directory := u.live.Current(), u.directory.Load()
+	if directory != nil || !set.NeedsDirectory() {
+		return set, directory
+	}
+	for retry := session.NewRetry(u.lease.Log); directory == nil; directory = u.directory.Load() {
+		if err := u.listDirectory(); err != nil && !retry.After(u.lease.Open, "waiting for the management API to list destinations for the rules", err) {
+			break
+		}
+	}
+	return set, directory
 }
 
-func (o *owner) count() *admin.Totals {
-	t := o.scheduler.Totals()
-	gauges := &admin.Totals{
-		Waiting: t.Waiting, WaitingKeys: t.WaitingKeys, KeysInDebt: t.InDebt, Delayed: t.Delayed,
-		Dead: o.upkeep.dead, Unread: o.upkeep.unread, Queues: t.Queues, MemoryBytes: t.Bytes,
-		OldestWaitSeconds: o.secondsSince(t.Oldest),
+func (u *upkeep) listDirectory() error {
+	queues, exchanges, err := u.lease.API.Directory(u.lease.Open)
+	if err == nil {
+		u.directory.Store(rules.NewDirectory(queues, exchanges))
 	}
-	o.upkeep.counted = o.now
-	o.gauges.Store(gauges)
-	return gauges
-}
-
-func (o *owner) secondsSince(t qps.Time) float64 {
-	if t == 0 {
-		return 0
-	}
-	return max(o.now.Sub(t), 0).Seconds()
+	return err
 }

@@ -109,6 +109,9 @@ func open(ctx context.Context, node config.Node, properties amqp.Table) (*Conn, 
 // Call it before opening a channel.
 func (c *Conn) NeverPublish() { c.Config.FrameSize = config.LargestMessage }
 
+// Throttle has wait called before each read from the network. While it blocks, the broker keeps what it would send.
+func (c *Conn) Throttle(wait func()) { c.socket.beforeRead.Store(&wait) }
+
 // Close sends what is waiting and takes leave of the broker. If that takes more
 // than a second it aborts, and says so. Closing twice is no error.
 func (c *Conn) Close() error {

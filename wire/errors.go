@@ -102,3 +102,10 @@ func explain(node config.Node, err error) error {
 func permanentf(format string, args ...any) error {
 	return AsPermanent(fmt.Errorf(format, args...))
 }
+
+// Missing reports whether the broker answered that a queue does not exist. It
+// uses the same code for a classic queue whose node is down.
+func Missing(err error) bool {
+	refusal, ok := errors.AsType[*amqp.Error](err)
+	return ok && refusal.Code == amqp.NotFound && strings.HasPrefix(refusal.Reason, "NOT_FOUND - no queue")
+}

@@ -20,6 +20,8 @@ type socket struct {
 	readErr atomic.Pointer[error]
 	// patience is how long the broker may be silent; 0 for ever.
 	patience atomic.Int64
+	// beforeRead may block.
+	beforeRead atomic.Pointer[func()]
 }
 
 type readerFunc func([]byte) (int, error)
@@ -33,6 +35,9 @@ func newSocket(tcp *net.TCPConn, stream net.Conn) *socket {
 	s := &socket{tcp: tcp, outbox: newOutbox(stream)}
 	s.filter = newFilter(s.outbox)
 	s.guard = newGuard(readerFunc(func(p []byte) (int, error) {
+		if wait := s.beforeRead.Load(); wait != nil {
+			(*wait)()
+		}
 		s.renewDeadline()
 		return stream.Read(p)
 	}))

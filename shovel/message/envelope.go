@@ -1,9 +1,8 @@
-package shovel
+package message
 
 import (
 	"fmt"
 	"maps"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -24,17 +23,14 @@ const ccHeader = "CC"
 // envelopeFormat numbers the table in envelopeHeader, which docs/architecture.md describes.
 const envelopeFormat = int8(1)
 
-// envelope is what travels with a message in our own queues. It also hides what
-// the broker would act on there: CC, expiration and priority.
-type envelope struct {
+// Envelope is what travels with a dead letter, and with a message that the first
+// release parked. It also hides what the broker would act on: CC, expiration and priority.
+type Envelope struct {
 	to header.Route
-	// at is when it joined its line, or died.
-	at, expires, entered qps.Time
-	// step is how far the wall clock had been stepped from the steady one of the
-	// process that started at origin. Other processes add it to the times.
-	step   time.Duration
-	origin qps.Time
-	serial int64
+	// At is when it died or joined its line, and Expires is 0 if it does not. Both are on the wall clock.
+	At, Expires qps.Time
+	// Place orders the messages in a quorum queue of the first release.
+	Place  int64
 	set    map[string]string
 	routes []header.Route
 	// key is for people who look at dead letters.
@@ -43,27 +39,10 @@ type envelope struct {
 	unruled bool
 }
 
-func (p *parcel) envelope() envelope {
-	return envelope{to: p.Route, at: p.Joined, expires: p.Expires, entered: p.Entered, set: p.set, routes: p.routes}
-}
-
-// timeOn moves one of its times to the reader's clock.
-func (e envelope) timeOn(c clock, t qps.Time) qps.Time {
-	if t == 0 || e.origin == c.origin {
-		return t
-	}
-	return t.Add(e.step)
-}
-
 // seal puts content in the envelope.
-func (e envelope) seal(content amqp.Publishing) amqp.Publishing {
-	t := amqp.Table{"v": envelopeFormat, "to": e.to.RoutingKey, "at": int64(e.at)}
+func (e Envelope) seal(content amqp.Publishing) amqp.Publishing {
+	t := amqp.Table{"v": envelopeFormat, "to": e.to.RoutingKey, "at": int64(e.At)}
 	putIfSet(t, "exchange", e.to.Exchange)
-	putIfSet(t, "expires", int64(e.expires))
-	putIfSet(t, "entered", int64(e.entered))
-	putIfSet(t, "step", int64(e.step))
-	putIfSet(t, "origin", int64(e.origin))
-	putIfSet(t, "n", e.serial)
 	putIfSet(t, "key", e.key)
 	putIfSet(t, "unruled", e.unruled)
 	putIfSet(t, "expiration", content.Expiration)
@@ -106,16 +85,21 @@ func field[T any](t amqp.Table, name string) T {
 }
 
 // unseal takes a delivery out of its envelope, as it was first sent.
-func unseal(d *amqp.Delivery) (envelope, error) {
+func unseal(d *amqp.Delivery) (Envelope, error) {
 	t := field[amqp.Table](d.Headers, envelopeHeader)
 	if t["v"] != envelopeFormat {
-		return envelope{}, fmt.Errorf("it was in a queue of rabbit-qps's own without a %s header of format %d", envelopeHeader, envelopeFormat)
+		return Envelope{}, fmt.Errorf("it was in a queue of rabbit-qps's own without a %s header of format %d", envelopeHeader, envelopeFormat)
 	}
-	e := envelope{
+	wallTime := func(name string) qps.Time {
+		if at := field[int64](t, name); at != 0 {
+			return qps.Time(at + field[int64](t, "step"))
+		}
+		return 0
+	}
+	e := Envelope{
 		to: header.Route{Exchange: field[string](t, "exchange"), RoutingKey: field[string](t, "to")},
-		at: qps.Time(field[int64](t, "at")), expires: qps.Time(field[int64](t, "expires")), entered: qps.Time(field[int64](t, "entered")),
-		step: time.Duration(field[int64](t, "step")), origin: qps.Time(field[int64](t, "origin")),
-		serial: field[int64](t, "n"), key: field[string](t, "key"), unruled: field[bool](t, "unruled"),
+		At: wallTime("at"), Expires: wallTime("expires"),
+		Place: field[int64](t, "n"), key: field[string](t, "key"), unruled: field[bool](t, "unruled"),
 	}
 	if set := field[amqp.Table](t, "set"); set != nil {
 		e.set = make(map[string]string, len(set))

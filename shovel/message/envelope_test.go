@@ -1,4 +1,4 @@
-package shovel
+package message
 
 import (
 	"testing"

@@ -1,4 +1,4 @@
-package shovel
+package message
 
 import (
 	"fmt"
@@ -10,25 +10,29 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/admin"
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
 	"github.com/rabbit-qps/rabbit-qps/qps/header"
+	"github.com/rabbit-qps/rabbit-qps/rules"
 	"github.com/rabbit-qps/rabbit-qps/shovel/audit"
+	"github.com/rabbit-qps/rabbit-qps/shovel/session"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
-// What a parcel, and each field in its headers, takes in memory.
-const parcelOverhead, fieldOverhead = 900, 48
+// Rules gives the rules in force, or nil, and the destinations that they choose from. It may block.
+type Rules func() (*rules.Set, *rules.Directory)
 
-// reader turns deliveries into parcels. It runs beside the loop, since it
-// sometimes has to ask the broker.
-type reader struct {
-	o *owner
+// Reader turns deliveries into messages. It is safe for concurrent use, and sometimes has to ask the broker.
+type Reader struct {
+	session *session.Session
+	rules   Rules
 	// impersonates asks once whether we may publish with another's user_id.
 	impersonates func() bool
 	loops        audit.Loops
+	unknown      unknownHeaders
 }
 
-func newReader(o *owner) *reader {
-	return &reader{o: o, impersonates: sync.OnceValue(func() bool {
-		ch, err := o.release.Channel()
+// NewReader reads for one session.
+func NewReader(s *session.Session, rules Rules) *Reader {
+	return &Reader{session: s, rules: rules, impersonates: sync.OnceValue(func() bool {
+		ch, err := s.Release.Channel()
 		if err != nil || ch.Confirm(false) != nil {
 			return false
 		}
@@ -39,169 +43,138 @@ func newReader(o *owner) *reader {
 	})}
 }
 
-// published reads a message as a publisher sent it.
-func (r *reader) published(d *amqp.Delivery) *parcel {
+// Published reads a message as a publisher sent it.
+func (r *Reader) Published(d *amqp.Delivery) *Message {
 	delete(d.Headers, envelopeHeader)
 	delete(d.Headers, userHeader)
-	return r.read(d, envelope{unruled: true})
+	return r.read(d, Envelope{unruled: true})
 }
 
-// replayed reads a dead letter, which begins its waits again.
-func (r *reader) replayed(d *amqp.Delivery) *parcel {
+// Replayed reads a dead letter, which begins its waits again.
+func (r *Reader) Replayed(d *amqp.Delivery) *Message {
 	delete(d.Headers, errorHeader)
-	e, err := unseal(d)
-	if err != nil {
-		return r.faulty(d, err)
-	}
-	p := r.read(d, e)
+	m, e := r.Unsealed(d)
 	if !e.unruled {
-		p.Delay = 0
+		m.request.Delay = 0
 	}
-	return p
+	return m
 }
 
-// pulled reads a parked message. One that is faulty has no key.
-func (r *reader) pulled(d *amqp.Delivery) *parcel {
+// Unsealed reads a message that is in an envelope.
+func (r *Reader) Unsealed(d *amqp.Delivery) (*Message, Envelope) {
 	e, err := unseal(d)
 	if err != nil {
-		return r.faulty(d, err)
+		return r.Faulty(d, "", err.Error()), e
 	}
-	p := r.read(d, e)
-	c := r.o.clock
-	p.Joined, p.Expires, p.Entered, p.serial = e.timeOn(c, e.at), e.timeOn(c, e.expires), e.timeOn(c, e.entered), e.serial
-	if p.fault != "" {
-		p.Key = ""
-	}
-	return p
+	return r.read(d, e), e
 }
 
-func (r *reader) faulty(d *amqp.Delivery, err error) *parcel {
-	p, _ := r.wrap(d)
-	p.Route.RoutingKey, p.fault = d.RoutingKey, err.Error()
-	return p
+// Faulty makes a message that can only be a dead letter.
+func (r *Reader) Faulty(d *amqp.Delivery, key, fault string) *Message {
+	m := r.wrap(d)
+	m.request.Key, m.own, m.Fault, m.unruled = key, header.Route{Exchange: d.Exchange, RoutingKey: d.RoutingKey}, fault, true
+	return m
 }
 
-// wrap makes a delivery safe to publish, and measures its headers.
-func (r *reader) wrap(d *amqp.Delivery) (p *parcel, headerBytes int) {
-	if r.o.quorum() {
+// wrap makes a delivery safe to publish.
+func (r *Reader) wrap(d *amqp.Delivery) *Message {
+	if r.session.Quorum() {
 		for _, name := range admin.RedeliveryHeaders {
 			delete(d.Headers, name)
 		}
 	}
-	p = &parcel{content: admin.Republish(*d), tag: d.DeliveryTag}
-	if d.UserId != "" && d.UserId != r.o.cfg.User() && !r.impersonates() {
-		if p.content.Headers == nil {
-			p.content.Headers = amqp.Table{}
+	m := &Message{Content: admin.Republish(*d)}
+	if d.UserId != "" && d.UserId != r.session.Config.User() && !r.impersonates() {
+		if m.Content.Headers == nil {
+			m.Content.Headers = amqp.Table{}
 		}
-		p.content.Headers[userHeader], p.content.UserId = d.UserId, ""
+		m.Content.Headers[userHeader], m.Content.UserId = d.UserId, ""
 	}
-	size := header.MeasureTable(p.content.Headers)
-	p.bytes = parcelOverhead + cap(d.Body) + size.Bytes + size.Fields*fieldOverhead
-	return p, size.Bytes
+	return m
 }
 
-func (r *reader) read(d *amqp.Delivery, e envelope) *parcel {
-	p, headerBytes := r.wrap(d)
-	p.set, p.routes = e.set, e.routes
-	if live := r.o.rules.Load(); live != nil && e.unruled {
-		set := live.Current()
-		outcome := set.Apply(d, r.o.clock.wall(), r.o.directoryFor(set))
-		p.set, p.routes, p.fault = outcome.Set, outcome.Routes, outcome.Reject
+func (r *Reader) read(d *amqp.Delivery, e Envelope) *Message {
+	m := r.wrap(d)
+	if m.set, m.routes = e.set, e.routes; e.unruled {
+		if set, directory := r.rules(); set != nil {
+			outcome := set.Apply(d, r.session.Clock.Wall(), directory)
+			m.set, m.routes, m.Fault = outcome.Set, outcome.Routes, outcome.Reject
+		}
 	}
-	var err error
-	p.Spec, err = header.Read(d.Headers, p.set, d.Priority, d.RoutingKey)
+	headerBytes, err := m.readRequest(d.RoutingKey)
 	if e.unruled {
-		r.o.unknown.report(r.o.log, p.Unknown)
-		// Reserving now for the envelope means that parking can never fail.
-		headerBytes += p.envelopeBytes()
+		r.unknown.report(r.session.Log, m.request.Unknown)
+		// Reserving now for what rules decided means that parking can never fail.
+		headerBytes += m.ruledBytes()
 	}
 	// The stand-in for such headers has no key, so this changes only the reason.
 	if why := field[string](d.Headers, wire.UnreadableHeader); why != "" && err != nil {
-		p.fault = "its headers cannot be decoded: " + why
+		m.Fault = "its headers cannot be decoded: " + why
 	}
-	switch room := r.o.headerRoom(); {
-	case p.fault != "":
+	switch room := HeaderRoom(r.session.Release.Config.FrameSize); {
+	case m.Fault != "":
 	case err != nil:
-		p.fault = err.Error()
+		m.Fault = err.Error()
 	case headerBytes > room || len(d.Headers) > maxHeaders:
-		p.fault = fmt.Sprintf("its %d headers take about %d bytes; accepted: %d headers in %d bytes", len(d.Headers), headerBytes, maxHeaders, room)
+		m.Fault = fmt.Sprintf("its %d headers take about %d bytes; accepted: %d headers in %d bytes", len(d.Headers), headerBytes, maxHeaders, room)
 	default:
-		p.fault = r.checkRoutes(d, p)
+		m.Fault = r.checkRoutes(d, m)
 	}
-	return p
+	m.unruled = m.Fault != ""
+	return m
 }
 
-// envelopeBytes is what rules add to the envelope, beyond headerMargin.
-func (p *parcel) envelopeBytes() (bytes int) {
-	for name, value := range p.set {
+// ruledBytes is what rules add to a stored message, beyond headerMargin.
+func (m *Message) ruledBytes() (bytes int) {
+	for name, value := range m.set {
 		bytes += 8 + len(name) + len(value)
 	}
-	for _, route := range p.routes {
+	for _, route := range m.routes {
 		bytes += 12 + len(route.Exchange) + len(route.RoutingKey)
 	}
 	return bytes
 }
 
 // checkRoutes finds what the broker would not report, or would punish.
-func (r *reader) checkRoutes(d *amqp.Delivery, p *parcel) (fault string) {
-	routes := p.destinations()
+func (r *Reader) checkRoutes(d *amqp.Delivery, m *Message) (fault string) {
+	routes := m.Destinations()
 	for _, route := range routes {
 		switch {
 		case len(route.Exchange) > 255 || len(route.RoutingKey) > 255:
 			return "a destination's name is over 255 bytes"
 		case mgmt.OwnExchange(route.Exchange), route.Exchange == "" && mgmt.OwnQueue(route.RoutingKey):
-			return fmt.Sprintf("its destination, %s, is one of rabbit-qps's own", describe(route))
+			return fmt.Sprintf("its destination, %s, is one of rabbit-qps's own", Describe(route))
+		}
+	}
+	if m.request.MaxReady > 0 && routes[0].Exchange != "" {
+		return "qps-max-ready needs a queue as the first destination, not " + Describe(routes[0])
+	}
+	for _, copied := range field[[]any](m.Content.Headers, ccHeader) {
+		if name, _ := header.Text(copied); routes[0].Exchange == "" && mgmt.OwnQueue(name) {
+			return fmt.Sprintf("its CC names queue %q, which is one of rabbit-qps's own", name)
 		}
 	}
 	from := header.Route{Exchange: d.Exchange, RoutingKey: d.RoutingKey}
-	if loop := r.loops.Check(from, routes, func(key string) []header.Route { return r.reroute(*d, p.Route.Exchange, key) }); loop != "" {
-		return loop
-	}
-	first := routes[0]
-	if cc := field[[]any](p.content.Headers, ccHeader); len(cc) > 0 && first.Exchange == "" {
-		for _, copied := range cc {
-			if name, _ := header.Text(copied); mgmt.OwnQueue(name) {
-				return fmt.Sprintf("its CC names queue %q, which is one of rabbit-qps's own", name)
-			}
-		}
-		// A copy that is routed would hide the return of the message itself.
-		if !r.o.prober.existedLately(first.RoutingKey) {
-			return noSuchDestination(first)
-		}
-	}
-	if p.MaxReady > 0 && p.routes != nil {
-		if first.Exchange != "" {
-			return "qps-max-ready needs a queue as the first destination, not " + describe(first)
-		}
-		p.Counted = first.RoutingKey
-	}
-	return ""
+	return r.loops.Check(from, routes, func(key string) []header.Route { return r.reroute(*d, m.own.Exchange, key) })
 }
 
 // reroute gives the destinations that a message would have with another routing key.
-func (r *reader) reroute(d amqp.Delivery, exchange, routingKey string) []header.Route {
-	if live := r.o.rules.Load(); live != nil {
-		set := live.Current()
+func (r *Reader) reroute(d amqp.Delivery, exchange, routingKey string) []header.Route {
+	if set, directory := r.rules(); set != nil {
 		d.RoutingKey = routingKey
-		if outcome, _ := set.Explain(&d, r.o.clock.wall(), r.o.directoryFor(set)); outcome.Routes != nil || outcome.Reject != "" {
+		if outcome, _ := set.Explain(&d, r.session.Clock.Wall(), directory); outcome.Routes != nil || outcome.Reject != "" {
 			return outcome.Routes
 		}
 	}
 	return []header.Route{{Exchange: exchange, RoutingKey: routingKey}}
 }
 
-func describe(r header.Route) string {
+// Describe words a route for a dead letter's reason.
+func Describe(r header.Route) string {
 	if r.Exchange == "" {
 		return fmt.Sprintf("queue %q", r.RoutingKey)
 	}
 	return fmt.Sprintf("exchange %q with routing key %q", r.Exchange, r.RoutingKey)
-}
-
-func noSuchDestination(r header.Route) string {
-	if r.Exchange == "" {
-		return fmt.Sprintf("its destination, %s, does not exist", describe(r))
-	}
-	return fmt.Sprintf("its destination, %s, leads to no queue", describe(r))
 }
 
 // unknownHeaders logs each unknown qps-* header once.

@@ -1,4 +1,4 @@
-package shovel
+package message
 
 import (
 	"fmt"
@@ -18,9 +18,8 @@ const (
 	maxHeaders = 8000
 )
 
-// headerRoom is the most bytes of headers that a frame surely holds.
-func (c *session) headerRoom() int {
-	frame := c.release.Config.FrameSize
+// HeaderRoom is the most bytes of headers that a frame surely holds.
+func HeaderRoom(frame int) int {
 	if frame <= 0 {
 		frame = 128 << 10
 	}

@@ -1,52 +1,34 @@
-package shovel
+package session
 
 import (
 	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
-	"github.com/rabbit-qps/rabbit-qps/shovel/state"
 )
 
-// clock is the wall clock as it was at the start, moved on by the monotonic
+// Clock is the wall clock as it was at the start, moved on by the monotonic
 // one, so that a step of the wall clock neither stalls a limit nor frees it.
-type clock struct {
-	wall    func() time.Time
+type Clock struct {
+	Wall    func() time.Time
 	origin  qps.Time
 	started time.Time
 }
 
-func newClock(wall func() time.Time) clock {
-	return clock{wall, qps.Time(wall().UnixNano()), time.Now()}
+// NewClock starts at the wall clock's time.
+func NewClock(wall func() time.Time) Clock {
+	return Clock{wall, qps.Time(wall().UnixNano()), time.Now()}
 }
 
-func (c clock) now() qps.Time { return c.origin.Add(time.Since(c.started)) }
+// Now never goes back.
+func (c Clock) Now() qps.Time { return c.origin.Add(time.Since(c.started)) }
 
-func (c clock) moment() state.Moment {
-	return state.Moment{Steady: c.now(), Wall: qps.Time(c.wall().UnixNano())}
-}
+// Step is how far the wall clock has been moved since the start.
+func (c Clock) Step() time.Duration { return qps.Time(c.Wall().UnixNano()).Sub(c.Now()) }
 
-// offset is how far the wall clock has been stepped.
-func (c clock) offset() time.Duration {
-	m := c.moment()
-	return m.Wall.Sub(m.Steady)
-}
-
-// show is a time for people; the zero Time for none and for Never.
-func (c clock) show(t qps.Time) time.Time {
+// Show is a time for people; the zero Time for none and for Never.
+func (c Clock) Show(t qps.Time) time.Time {
 	if t == 0 || t == qps.Never {
 		return time.Time{}
 	}
-	return t.Add(c.offset()).Wall().Round(time.Millisecond)
-}
-
-// throttle is when something last happened that should not happen often.
-type throttle struct{ last qps.Time }
-
-// due reports whether it may happen now, and takes it that it does.
-func (t *throttle) due(now qps.Time, every time.Duration) bool {
-	if now.Sub(t.last) < every {
-		return false
-	}
-	t.last = now
-	return true
+	return t.Add(c.Step()).Wall().Round(time.Millisecond)
 }

@@ -1,4 +1,4 @@
-package shovel
+package session
 
 import (
 	"testing"
@@ -11,13 +11,13 @@ import (
 func TestASteppedWallClockDoesNotMoveTheSchedulersTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var step time.Duration
-		c := newClock(func() time.Time { return time.Now().Add(step) })
+		c := NewClock(func() time.Time { return time.Now().Add(step) })
 		for _, step = range []time.Duration{time.Hour, -time.Hour} {
-			before := c.now()
+			before := c.Now()
 			time.Sleep(time.Second)
-			require.Equal(t, time.Second, c.now().Sub(before))
-			require.Equal(t, step, c.offset())
-			require.WithinDuration(t, c.wall(), c.show(c.now()), 0)
+			require.Equal(t, time.Second, c.Now().Sub(before))
+			require.Equal(t, step, c.Step())
+			require.WithinDuration(t, c.Wall(), c.Show(c.Now()), 0)
 		}
 	})
 }

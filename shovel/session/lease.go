@@ -1,4 +1,4 @@
-package shovel
+package session
 
 import (
 	"context"
@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	leaseTime = time.Second
+	// LeaseTime is how long a ping that comes back allows releases for.
+	LeaseTime = time.Second
 	pingEvery = 200 * time.Millisecond
 	// leaseLost is how long an owner goes without a lease before it starts again.
 	leaseLost = 15 * time.Second
@@ -22,103 +23,109 @@ const (
 
 var (
 	errLeaseLost   = errors.New("the owner's pings no longer come back")
-	errLeaseLapsed = errors.New("the lease lapsed for long enough that another instance may have been the owner")
+	ErrLeaseLapsed = errors.New("the lease lapsed for long enough that another instance may have been the owner")
 )
 
-// lease is the right to release. AMQP never tells a single active consumer that
+// Lease is the right to release. AMQP never tells a single active consumer that
 // it is the active one, so every instance pings the queue, and holds the lease
-// for leaseTime from sending a ping that came back to itself.
-type lease struct {
-	*session
-	instance string
-	// won is closed at the first such ping, which arrived at wonAt.
+// for LeaseTime from sending a ping that came back to itself.
+type Lease struct {
+	*Session
+	// ID names this instance for the length of the session.
+	ID string
+	// Inbox is the channel that reads pings, and Outbox sends them. Others may use both, without acknowledgements or confirms.
+	Inbox, Outbox *amqp.Channel
+	// won is closed at the first such ping, which arrived at WonAt.
 	won   chan struct{}
-	wonAt qps.Time
+	WonAt qps.Time
 	ends  atomic.Int64
-	// renewed has a signal after a lapse.
-	renewed chan struct{}
+	// Renewed has a signal after a lapse.
+	Renewed chan struct{}
 }
 
-func (c *session) seekLease() (*lease, error) {
-	l := &lease{session: c, instance: rand.Text(), won: make(chan struct{}), renewed: make(chan struct{}, 1)}
-	in, err := c.channel(c.consume)
+// SeekLease makes the instance a standby.
+func (s *Session) SeekLease() (*Lease, error) {
+	l := &Lease{Session: s, ID: rand.Text(), won: make(chan struct{}), Renewed: make(chan struct{}, 1)}
+	in, err := s.Channel(s.Control)
 	if err != nil {
 		return nil, err
 	}
-	pings, err := in.Consume(c.names.Owner, "", true, false, false, false, nil)
+	pings, err := in.Consume(s.Names.Owner, "", true, false, false, false, nil)
 	if err != nil {
 		return nil, err
 	}
-	out, err := c.channel(c.release)
+	out, err := s.Channel(s.Release)
 	if err != nil {
 		return nil, err
 	}
-	c.start("reading "+c.names.Owner, func() error { return l.listen(pings) })
-	c.start("keeping the lease", func() error { return l.ping(out) })
+	l.Inbox, l.Outbox = in, out
+	s.Start("reading "+s.Names.Owner, func() error { return l.listen(pings) })
+	s.Start("keeping the lease", func() error { return l.ping(out) })
 	return l, nil
 }
 
-func (l *lease) ping(ch *amqp.Channel) error {
-	excused := l.clock.now()
+func (l *Lease) ping(ch *amqp.Channel) error {
+	excused := l.Clock.Now()
 	for {
-		now := l.clock.now()
-		if l.blocked.Load() {
+		now := l.Clock.Now()
+		if l.Blocked.Load() {
 			excused = now
 		}
 		if ends := qps.Time(l.ends.Load()); ends != 0 && now > max(ends, excused).Add(leaseLost) {
 			return errLeaseLost
 		}
-		ping := amqp.Publishing{AppId: l.instance, MessageId: strconv.FormatInt(int64(now), 10)}
-		if err := ch.Publish("", l.names.Owner, false, false, ping); err != nil {
+		ping := amqp.Publishing{AppId: l.ID, MessageId: strconv.FormatInt(int64(now), 10)}
+		if err := ch.Publish("", l.Names.Owner, false, false, ping); err != nil {
 			return err
 		}
-		if !sleep(l.ctx, pingEvery) {
+		if !Sleep(l.Open, pingEvery) {
 			return nil
 		}
 	}
 }
 
-func (l *lease) listen(pings <-chan amqp.Delivery) error {
+func (l *Lease) listen(pings <-chan amqp.Delivery) error {
 	defer l.ends.Store(0)
 	for ping := range pings {
 		sent, err := strconv.ParseInt(ping.MessageId, 10, 64)
-		if ping.AppId != l.instance || err != nil {
+		if ping.AppId != l.ID || err != nil {
 			continue
 		}
-		now, ended := l.clock.now(), qps.Time(l.ends.Load())
+		now, ended := l.Clock.Now(), qps.Time(l.ends.Load())
 		// Only a quorum queue can pass the role on and back while we stay connected.
-		if l.quorum() && ended != 0 && now > ended.Add(qps.Settling) {
-			return errLeaseLapsed
+		if l.Quorum() && ended != 0 && now > ended.Add(qps.Settling) {
+			return ErrLeaseLapsed
 		}
-		ends := qps.Time(sent).Add(leaseTime)
+		ends := qps.Time(sent).Add(LeaseTime)
 		if ends <= now {
 			continue
 		}
 		l.ends.Store(int64(max(ends, ended)))
 		if ended == 0 {
-			l.wonAt = now
+			l.WonAt = now
 			close(l.won)
 		}
 		if ended <= now {
 			select {
-			case l.renewed <- struct{}{}:
+			case l.Renewed <- struct{}{}:
 			default:
 			}
 		}
 	}
-	return errCancelled
+	return ErrCancelled
 }
 
-func (l *lease) held(now qps.Time) bool { return now < qps.Time(l.ends.Load()) }
+// Held is safe from any goroutine.
+func (l *Lease) Held() bool { return l.Clock.Now() < qps.Time(l.ends.Load()) }
 
-// await returns once the lease is won and the last owner's must have run out.
-func (l *lease) await(stop context.Context) error {
-	ctx, cancel := l.until(stop)
+// Await returns once the lease is won and the last owner's must have run out.
+func (l *Lease) Await(stop context.Context) error {
+	ctx, cancel := l.Until(stop)
 	defer cancel()
 	select {
 	case <-l.won:
-		sleep(ctx, l.wonAt.Add(leaseTime).Sub(l.clock.now()))
+		Sleep(ctx, l.WonAt.Add(LeaseTime).Sub(l.Clock.Now()))
 	case <-ctx.Done():
 	}
-	return l.cause(ctx.Err())
+	return l.Cause(ctx.Err())
 }

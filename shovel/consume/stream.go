@@ -1,0 +1,50 @@
+package consume
+
+import (
+	"cmp"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/rabbit-qps/rabbit-qps/shovel/session"
+)
+
+// The prefetch is fitted to prefetchBytes of the messages seen lately.
+const (
+	firstPrefetch, maxPrefetch = 16, 2000
+	prefetchBytes              = 8 << 20
+)
+
+// Stream hands over a queue's messages, in order, until the channel or the queue is gone.
+func (c *Channel) Stream(queue string, take func(*amqp.Delivery)) error {
+	// typicalBytes is a moving average.
+	typicalBytes := 0
+	for prefetch := firstPrefetch; ; {
+		name, deliveries, err := c.startConsumer(queue, prefetch)
+		if err != nil {
+			return err
+		}
+		// A consumer's prefetch is fixed, so one that no longer suits is replaced.
+		var cancelled chan error
+		for d := range deliveries {
+			if err := c.track(&d); err != nil {
+				return err
+			}
+			size := len(d.Body) + 1
+			typicalBytes = cmp.Or(typicalBytes, size)
+			typicalBytes += (size - typicalBytes) / 32
+			take(&d)
+			fit := min(max(prefetchBytes/typicalBytes, 2), maxPrefetch)
+			if cancelled == nil && (fit >= 2*prefetch || fit <= prefetch/2 || fit == maxPrefetch && typicalBytes < prefetchBytes/maxPrefetch/2 && prefetch < fit) {
+				cancelled = make(chan error, 1)
+				go func() { cancelled <- c.ch.Cancel(name, false) }()
+			}
+		}
+		if cancelled == nil {
+			return session.ErrCancelled
+		}
+		if err := <-cancelled; err != nil {
+			return err
+		}
+		prefetch = min(max(prefetchBytes/typicalBytes, 2), maxPrefetch)
+	}
+}

@@ -1,0 +1,58 @@
+package state
+
+import (
+	"errors"
+	"math"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/rabbit-qps/rabbit-qps/shovel/consume"
+	"github.com/rabbit-qps/rabbit-qps/wire"
+)
+
+// A batch of records has at most so many, and about so many bytes.
+const batchRecords, batchBytes = 500, 4 << 20
+
+// Publishing is the message that stores a record.
+func Publishing(body []byte) amqp.Publishing {
+	return amqp.Publishing{Type: Type, DeliveryMode: amqp.Persistent, Body: body}
+}
+
+// ReadAll gives the bodies in the queue. It closes the channel, which puts them back.
+func ReadAll(ch *amqp.Channel, queue string) (bodies [][]byte, err error) {
+	defer func() { err = errors.Join(err, ch.Close()) }()
+	for c := consume.New(ch, nil); ; {
+		batch, err := c.Read(queue, math.MaxUint16, math.MaxInt)
+		if err != nil || len(batch.Deliveries) == 0 {
+			return bodies, err
+		}
+		for _, d := range batch.Deliveries {
+			if d.Type != Type {
+				d.Body = []byte{}
+			}
+			bodies = append(bodies, d.Body)
+		}
+	}
+}
+
+// Remove takes records off the front of the queue.
+func Remove(conn *wire.Conn, queue string, records int) error {
+	ch, err := conn.Channel()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = ch.Close() }()
+	for c := consume.New(ch, nil); records > 0; {
+		batch, err := c.Read(queue, min(records, batchRecords), batchBytes)
+		if err != nil || len(batch.Deliveries) == 0 {
+			return err
+		}
+		if err := c.Ack(batch); err != nil {
+			return err
+		}
+		records -= len(batch.Deliveries)
+	}
+	// The answer comes after the queue has had the acknowledgements.
+	_, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+	return err
+}
