@@ -101,7 +101,7 @@ func TestUsageErrorsAreOneLineAndExit2(t *testing.T) {
 		"publish --priority -1":                "--priority is -1: use a whole number",
 		"status --json=maybe":                  "--json is maybe: give it no value",
 		"demo --live":                          "name one demo",
-		"purge vendor":                         "every key's messages in its overflow queue",
+		"purge vendor":                         "every waiting and delayed message of the key vendor",
 		"health":                               "QPS_LISTEN",
 		"health extra --listen 127.0.0.1:1":    "wrong number of arguments",
 	} {

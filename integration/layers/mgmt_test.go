@@ -12,10 +12,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/rabbit-qps/rabbit-qps/backlog"
 	"github.com/rabbit-qps/rabbit-qps/config"
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
-	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 var names = mgmt.NewNames("")
@@ -53,16 +53,13 @@ func TestCheckNamesCauseAndRemedy(t *testing.T) {
 	requirePassing(t, check(wrongPassword, down), "check the user and password")
 }
 
-func TestBacklogsAreFoundAgain(t *testing.T) {
+func TestKeyQueuesAreFoundAgain(t *testing.T) {
 	t.Parallel()
-	ids := []qps.QueueID{
-		{Name: "42"},
-		{Name: "\xff\x00\r\n/%2F?#é", Priority: qps.RetryPriority},
-		{Name: strings.Repeat("k", 1024), Priority: 3},
-		{Kind: qps.StackQueue, Name: "42", Index: 7},
-		{Kind: qps.LockOverflow, Name: "42"},
-		{Kind: qps.SharedOverflow, Name: "42"},
-		{Kind: qps.DelayRung, Index: 2},
+	queues := []backlog.Queue{
+		{Key: "42"},
+		{Key: "\xff\x00\r\n/%2F?#é", Generation: 1},
+		{Key: strings.Repeat("k", 1024), Generation: 1<<62 + 1},
+		{Key: "42", Generation: 1 << 41},
 	}
 	for _, queueType := range []string{config.Classic, config.Quorum} {
 		t.Run(queueType, func(t *testing.T) {
@@ -70,30 +67,19 @@ func TestBacklogsAreFoundAgain(t *testing.T) {
 			r := rig.Named(t, rig.Shared(t), rig.UniqueName()+"/a b%")
 			cfg := leastPrivileged(t, r, config.Options{})
 			client := mgmt.NewClient(cfg)
-			var backlogs []mgmt.Backlog
-			for i, id := range ids {
-				backlogs = append(backlogs, mgmt.Backlog{QueueID: id, Generation: int64(i/2) << 41})
-			}
-			for i, backlog := range append(backlogs, backlogs[0]) {
-				existed, err := client.DeclareBacklog(t.Context(), backlog, queueType)
-				require.NoError(t, err)
-				require.Equal(t, i == len(ids), existed)
+			for _, q := range append(queues, queues[0]) {
+				require.NoError(t, client.DeclareKeyQueue(t.Context(), q, queueType))
 			}
 			other := mgmt.NewClient(leastPrivileged(t, r, config.Options{Namespace: "other"}))
-			require.NoError(t, declareBacklog(t, other, ids[1], queueType))
+			require.NoError(t, other.DeclareKeyQueue(t.Context(), queues[1], queueType))
 			require.NoError(t, mgmt.Declare(dial(t, cfg).Connection, mgmt.NewNames("other"), queueType, mgmt.Survey{}))
 
 			listing := list(t, client)
-			require.ElementsMatch(t, backlogs, listing.Backlogs)
+			require.ElementsMatch(t, queues, listing.KeyQueues)
 			require.Equal(t, []string{"other"}, listing.Namespaces)
-			require.Equal(t, backlogs[1:2], list(t, other).Backlogs)
+			require.Equal(t, queues[1:2], list(t, other).KeyQueues)
 		})
 	}
-}
-
-func declareBacklog(t *testing.T, client *mgmt.Client, id qps.QueueID, queueType string) error {
-	_, err := client.DeclareBacklog(t.Context(), mgmt.Backlog{QueueID: id}, queueType)
-	return err
 }
 
 func list(t *testing.T, client *mgmt.Client) mgmt.Listing {
@@ -106,12 +92,12 @@ func list(t *testing.T, client *mgmt.Client) mgmt.Listing {
 func TestListMissesNothingWhileOtherQueuesComeAndGo(t *testing.T) {
 	r := rig.New(t)
 	client := mgmt.NewClient(leastPrivileged(t, r, config.Options{}))
-	const backlogs = 520 // more than a page
+	const queues = 520 // more than a page
 	var declaring errgroup.Group
 	declaring.SetLimit(8)
-	for i := range backlogs {
+	for i := range queues {
 		declaring.Go(func() error {
-			return declareBacklog(t, client, qps.QueueID{Name: fmt.Sprint(i)}, config.Classic)
+			return client.DeclareKeyQueue(t.Context(), backlog.Queue{Key: fmt.Sprint(i)}, config.Classic)
 		})
 	}
 	require.NoError(t, declaring.Wait())
@@ -129,33 +115,33 @@ func TestListMissesNothingWhileOtherQueuesComeAndGo(t *testing.T) {
 		return err
 	})
 	for range 10 {
-		require.Len(t, list(t, client).Backlogs, backlogs)
+		require.Len(t, list(t, client).KeyQueues, queues)
 	}
 	stop()
 	require.NoError(t, churning.Wait())
 }
 
-func TestABacklogOfAnotherFormatIsNotPassedOver(t *testing.T) {
+func TestAKeyQueueOfAnotherFormatIsNotPassedOver(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	r.Queue("qps_key_future", amqp.Table{"qps-format": "2"})
+	r.Queue("qps_key_future", amqp.Table{"qps-format": "3"})
 	_, err := mgmt.NewClient(leastPrivileged(t, r, config.Options{})).List(t.Context())
 	requirePermanent(t, err, "run the version that made it")
 }
 
-func TestDeclareBacklogRefusals(t *testing.T) {
+func TestDeclareKeyQueueRefusals(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	id := qps.QueueID{Name: "k"}
+	q := backlog.Queue{Key: "k"}
 	readOnly := mgmt.NewClient(configFor(t, config.Options{}, r.User(rig.Permissions{Read: ".*"}, "management")))
-	requirePermanent(t, declareBacklog(t, readOnly, id, config.Classic), "set_permissions")
+	requirePermanent(t, readOnly.DeclareKeyQueue(t.Context(), q, config.Classic), "set_permissions")
 
 	client := mgmt.NewClient(leastPrivileged(t, r, config.Options{}))
-	require.NoError(t, declareBacklog(t, client, id, config.Classic))
-	requirePermanent(t, declareBacklog(t, client, id, config.Quorum), "exists with other settings")
+	require.NoError(t, client.DeclareKeyQueue(t.Context(), q, config.Classic))
+	requirePermanent(t, client.DeclareKeyQueue(t.Context(), q, config.Quorum), "exists with other settings")
 
 	r.API("PUT", "vhost-limits/{vhost}/max-queues", map[string]int{"value": 1}, nil)
-	requirePassing(t, declareBacklog(t, client, qps.QueueID{Name: "other"}, config.Classic), "limit")
+	requirePassing(t, client.DeclareKeyQueue(t.Context(), backlog.Queue{Key: "other"}, config.Classic), "limit")
 }
 
 func TestDirectoryLeavesOurOwnOut(t *testing.T) {

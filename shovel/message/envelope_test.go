@@ -6,7 +6,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rabbit-qps/rabbit-qps/qps"
 	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
@@ -20,17 +19,28 @@ func format1() amqp.Table {
 	}}
 }
 
-func TestFormat1OpensAndIsWhatIsWritten(t *testing.T) {
+func TestFormat1Opens(t *testing.T) {
 	d := &amqp.Delivery{Headers: format1(), RoutingKey: "qps_key_k"}
 	e, err := unseal(d)
 	require.NoError(t, err)
-	require.Equal(t, envelope{
-		to: header.Route{Exchange: "x", RoutingKey: "work"}, at: 10, expires: 20, entered: 30, step: 5, origin: 1, serial: 40, key: "k", unruled: true,
+	require.Equal(t, Envelope{
+		to: header.Route{Exchange: "x", RoutingKey: "work"}, At: 15, Expires: 25, Place: 40, key: "k", unruled: true,
 		set: map[string]string{"qps-rate": "1/s"}, routes: []header.Route{{RoutingKey: "a"}, {Exchange: "y", RoutingKey: "b"}},
 	}, e)
-	require.Equal(t, []qps.Time{10, 15}, []qps.Time{e.timeOn(clock{origin: 1}, e.at), e.timeOn(clock{origin: 2}, e.at)})
 	require.Equal(t, &amqp.Delivery{Headers: amqp.Table{"qps-key": "k", "CC": []any{"audit"}}, RoutingKey: "work", Expiration: "5000", Priority: 200}, d)
-	require.Equal(t, amqp.Publishing{Headers: format1()}, e.seal(amqp.Publishing{Headers: d.Headers, Expiration: d.Expiration, Priority: d.Priority}))
+}
+
+func TestDeadLettersAreWrittenInFormat1(t *testing.T) {
+	d := &amqp.Delivery{Headers: format1()}
+	e, err := unseal(d)
+	require.NoError(t, err)
+	want := format1()
+	envelope := field[amqp.Table](want, envelopeHeader)
+	for _, onlyWhileWaiting := range []string{"expires", "entered", "n", "step", "origin"} {
+		delete(envelope, onlyWhileWaiting)
+	}
+	envelope["at"] = int64(15)
+	require.Equal(t, amqp.Publishing{Headers: want}, e.seal(amqp.Publishing{Headers: d.Headers, Expiration: d.Expiration, Priority: d.Priority}))
 }
 
 func TestAMessageWithoutAnEnvelopeIsRefused(t *testing.T) {
