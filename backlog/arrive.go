@@ -67,7 +67,7 @@ func (b *Backlog) rowFor(key string) rowID {
 
 // unready reports whether older messages of a key, or for lifo newer ones, may be yet to be found.
 func (b *Backlog) unready(r *row) bool {
-	return b.recovery != nil && r.flags&inherited != 0 || b.store.Importing && isLIFO(r.first)
+	return b.recovery != nil && r.flags&inherited != 0 || r.flags&cutOff != 0 || b.store.Importing && isLIFO(r.first)
 }
 
 // enlist gives an entry the next serial of its line. The order is that of whatever waits already.
@@ -93,9 +93,8 @@ func (b *Backlog) join(id rowID, m *message) {
 	if q := b.keyQueues.byKey[m.Key]; q != nil {
 		q.lastArrival = b.now
 	}
-	ahead, _ := b.table.ahead(id, m.Serial)
 	filled := b.standing(id).Filled(int(r.count))
-	if r.flags&open == 0 && (b.unready(r) || ahead > 0 && !filled && !b.wants(nil, b.outlook(id, ahead, m.bytes, m.Expires), m.bytes, horizon)) {
+	if r.flags&open == 0 && (b.unready(r) || b.isDistant(id, m) && !filled) {
 		b.park(id, m)
 		b.forget(m)
 		b.survey.soon(b.now)
@@ -104,7 +103,7 @@ func (b *Backlog) join(id rowID, m *message) {
 	k := b.openKey(id, m.Key)
 	k.unparked = append(k.unparked, m)
 	if b.load(k, m); filled && !k.atHand(1) {
-		b.scheduler.Doubt(nil, k.limiter)
+		b.scheduler.Reset(nil, k.limiter)
 	}
 	if !b.unready(r) {
 		b.scheduler.Advance()
@@ -112,12 +111,21 @@ func (b *Backlog) join(id rowID, m *message) {
 	switch {
 	case m.state != waiting:
 		b.arrivals.all = append(b.arrivals.all, m)
-	case !b.unready(r) && b.wants(k, b.outlookOf(m), m.bytes, horizon):
+	case !b.unready(r) && b.wants(k, b.outlookOf(id, &m.Entry, m.bytes), m.bytes, horizon):
 		b.arrivals.all, b.arrivals.waiting = append(b.arrivals.all, m), append(b.arrivals.waiting, m)
 	default:
 		b.parkKey(k)
 		b.evict(m)
 	}
+}
+
+// isDistant reports whether a closed key's new message can be parked without the scheduler seeing it.
+func (b *Backlog) isDistant(id rowID, m *message) bool {
+	if b.table.row(id).count == 1 {
+		return false
+	}
+	o := b.outlookOf(id, &m.Entry, m.bytes)
+	return o.ahead > 0 && !b.wants(nil, o, m.bytes, horizon)
 }
 
 // parkKey parks all of a key's arrivals, those in flight too. After a crash, what

@@ -138,7 +138,7 @@ type Conditions struct {
 // SetConditions applies to the events that follow.
 func (b *Backlog) SetConditions(c Conditions) {
 	if b.store.Importing && !c.Importing {
-		b.doubtAll()
+		b.sweepAll()
 	}
 	b.store.Conditions = c
 }

@@ -12,7 +12,7 @@ const (
 	// horizon is how long before it is due a message is kept in memory, while there is plenty.
 	horizon = 2 * time.Second
 	// No key is expected to go faster than this, even with no limit.
-	timePerMessage, timePerByte = 30 * time.Microsecond, 3 * time.Nanosecond
+	timePerMessage, timePerByte = 30 * time.Microsecond, 6 * time.Nanosecond
 	// messageOverhead is the memory of a message that has not been decoded, without its payload.
 	messageOverhead = 300
 	// smallMessage is a size for which there is room even when large ones have filled the cache.
@@ -32,28 +32,30 @@ type cache struct {
 
 // outlook is a waiting message's prospects.
 type outlook struct {
-	// wake is no later than it could go, or than it expires.
+	// wake is no later than it could go.
 	wake  qps.Time
 	ahead int
 	// next is true if it is part of its key's next release.
 	next bool
 }
 
-func (b *Backlog) outlook(id rowID, ahead, size int, expires qps.Time) outlook {
+func (b *Backlog) outlook(id rowID, ahead, size int) outlook {
 	f := b.scheduler.Forecast(b.standing(id))
 	wake := f.At(ahead)
 	if ahead >= f.Batch {
 		wake = max(wake, b.now.Add(time.Duration(ahead)*(timePerMessage+time.Duration(size)*timePerByte)))
 	}
-	if expires != 0 {
-		wake = min(wake, expires)
-	}
 	return outlook{max(wake, b.now), ahead, ahead < f.Batch}
 }
 
-func (b *Backlog) outlookOf(m *message) outlook {
-	ahead, _ := b.table.ahead(m.key.id, m.Serial)
-	return b.outlook(m.key.id, ahead, m.bytes, m.Expires)
+func (b *Backlog) outlookOf(id rowID, e *Entry, size int) outlook {
+	ahead, _ := b.table.ahead(id, e.Serial)
+	o := b.outlook(id, ahead, size)
+	if e.Expires != 0 && !isLIFO(e.Serial) && lineOfSerial(e.Serial) == lineOfSerial(b.table.serials(id)[0].first) {
+		// Those ahead of it are likely to expire first, which brings its turn.
+		o.wake = min(o.wake, max(e.Expires, b.now))
+	}
+	return o
 }
 
 func (b *Backlog) freeBytes() int {
@@ -75,7 +77,7 @@ func (b *Backlog) wants(k *key, o outlook, size int, within time.Duration) bool 
 	case until > within || b.stopping:
 		return false
 	case !o.next || !k.atHand(o.ahead):
-		return has < budget/2 && size < free && until.Seconds() <= within.Seconds()*float64(free)/float64(budget)
+		return (o.ahead+1)*size < budget/2 && has < budget*3/4 && size < free && until.Seconds() <= within.Seconds()*float64(free)/float64(budget)
 	case o.ahead == 0 && size < smallMessage:
 		return free > -budget
 	case o.ahead == 0 || has < budget/2 && free > 0:
@@ -88,7 +90,7 @@ func (b *Backlog) wants(k *key, o outlook, size int, within time.Duration) bool 
 
 // remember makes a message of an entry that has just been read.
 func (b *Backlog) remember(e *Entry, from *page) *message {
-	m := &message{Entry: *e, page: from, bytes: messageOverhead + e.size()}
+	m := &message{Entry: *e, page: from, arrived: b.now, bytes: messageOverhead + e.size()}
 	if m.Head = bytes.Clone(e.Head); !b.isLone(e) {
 		m.Body = bytes.Clone(e.Body)
 	}

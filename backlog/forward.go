@@ -94,18 +94,20 @@ func (b *Backlog) forward(e *Entry, r *Read) {
 }
 
 func (b *Backlog) forwardWaiting(id rowID, e *Entry, r *Read) {
-	if b.unready(b.table.row(id)) {
+	if row := b.table.row(id); b.unready(row) {
+		if row.flags&cutOff != 0 {
+			e.Wake = qps.Never
+		}
 		b.rest(id, e, r, outlook{wake: e.Wake})
 		return
 	}
-	ahead, _ := b.table.ahead(id, e.Serial)
-	o := b.outlook(id, ahead, e.size(), e.Expires)
+	o := b.outlookOf(id, e, e.size())
 	if !b.wants(b.keyAt(id), o, e.size(), horizon) {
 		b.rest(id, e, r, o)
 		return
 	}
 	m := b.remember(e, &page{})
-	if b.load(b.openKey(id, e.Key), m); ahead > 0 {
+	if b.load(b.openKey(id, e.Key), m); o.ahead > 0 {
 		b.keepCached(id, m, e, r)
 		return
 	}
@@ -122,7 +124,7 @@ func (b *Backlog) forwardWaiting(id rowID, e *Entry, r *Read) {
 
 // reconsider evicts a waiting message that is not due within the span.
 func (b *Backlog) reconsider(m *message, e *Entry, r *Read, room bool, within time.Duration) {
-	id, o := m.key.id, b.outlookOf(m)
+	id, o := m.key.id, b.outlookOf(m.key.id, &m.Entry, m.bytes)
 	if room && b.wants(m.key, o, m.bytes, within) {
 		b.keepCached(id, m, e, r)
 		return
@@ -145,13 +147,21 @@ func (b *Backlog) keepCached(id rowID, m *message, e *Entry, r *Read) {
 		e = b.current(m, e)
 	}
 	e.Wake = max(b.now, e.Joined)
-	w := b.put(&b.store.tiers[cachedTier].queue, id, e)
+	t := &b.store.tiers[cachedTier]
+	if stuck := b.now.Sub(m.arrived); m.state == waiting && stuck > 2*horizon && 4*b.freeBytes() > 3*b.tuning.CacheBytes {
+		// One that is always about to go is looked at less and less often, while memory is plentiful.
+		t = b.timerFor(b.now.Add(min(stuck, 5*time.Minute)))
+	}
+	w := b.put(&t.queue, id, e)
 	m.page = w.page
 	r.awaits(w)
 }
 
 // rest writes an entry that is not in memory.
 func (b *Backlog) rest(id rowID, e *Entry, r *Read, o outlook) *Write {
+	if e.Expires != 0 {
+		o.wake = min(o.wake, e.Expires)
+	}
 	e.Wake = o.wake
 	w := b.put(b.queueFor(id, e, r, o), id, e)
 	r.awaits(w)

@@ -36,6 +36,7 @@ type message struct {
 	unsaved bool
 	receipt Receipt
 	origin  *message
+	// arrived is when it came into memory.
 	arrived qps.Time
 	timer   *heap.Item[qps.Time, *message]
 }
@@ -114,7 +115,7 @@ func (b *Backlog) lineChanged(id rowID) {
 		b.scheduler.Abandon(r.standing)
 		r.standing = qps.Standing{}
 	}
-	if r.count+r.delayed == 0 {
+	if r.count+r.delayed == 0 && r.flags&cutOff == 0 {
 		b.table.remove(id)
 	}
 	b.survey.soon(b.now)

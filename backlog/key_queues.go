@@ -30,6 +30,8 @@ type KeyQueue struct {
 	First, End uint64
 	// Largest bounds its pages.
 	Largest int
+	// Unreachable is not stored. It tells a new owner to leave the queue alone, and to keep its key waiting.
+	Unreachable bool
 }
 
 // keyQueue spares a deep backlog from being written again and again. It holds
@@ -149,7 +151,7 @@ func (b *Backlog) keyPageWritten(q *keyQueue, w *Write, stored bool) {
 func (b *Backlog) tendKeyQueues() qps.Time {
 	next := qps.Never
 	for _, q := range b.keyQueues.sorted() {
-		if q.deleting || q.queue.unacked > 0 || q.checked != nil || q.usableAt == qps.Never {
+		if q.deleting || q.Unreachable || q.queue.unacked > 0 || q.checked != nil || q.usableAt == qps.Never {
 			continue
 		}
 		id := b.table.find(q.Key)
@@ -177,7 +179,7 @@ func (b *Backlog) readKeyQueue(q *keyQueue, id rowID) qps.Time {
 	}
 	ahead, _ := b.table.ahead(id, q.unread)
 	if size := max(0, q.Largest-b.tuning.PageBytes); b.store.MaxStay == 0 && !b.peekReaches(q.Key, ahead) {
-		o := b.outlook(id, ahead, size, 0)
+		o := b.outlook(id, ahead, size)
 		if !b.wants(b.keyAt(id), o, size, horizon) || b.congested() {
 			return max(o.wake.Add(-horizon), b.now.Add(fetchLead))
 		}

@@ -49,7 +49,7 @@ func (b *Backlog) Purge(key string) (purged int) {
 	}
 	b.table.take(id, run{0, math.MaxUint64})
 	b.table.countDelayed(id, -int(r.delayed))
-	if q := b.keyQueues.byKey[key]; q != nil {
+	if q := b.keyQueues.byKey[key]; q != nil && !q.Unreachable {
 		q.closed, q.First, q.unread, b.effects.SummaryChanged = true, q.next, q.next, true
 	}
 	b.dead.purged[key] = b.lastID

@@ -56,15 +56,30 @@ func (r *recovery) reads(from Queue, q *keyQueue) bool {
 func (b *Backlog) Recover(last Summary, trusted bool) {
 	r := b.recovery
 	slices.Sort(r.parked)
-	// The last owner may have given out ids since it wrote.
-	b.lastID = max(b.lastID, last.LastID+1<<32)
-	r.firstID, r.trusted, r.largest = b.lastID, trusted, max(last.Largest, b.tuning.PageBytes)
+	r.firstID = b.lastID
+	b.skipIDs(last.LastID)
+	r.trusted, r.largest = trusted, max(last.Largest, b.tuning.PageBytes)
 	for _, stored := range last.KeyQueues {
 		q := b.keyQueues.add(stored)
 		q.checked, q.closed, q.inUse, q.pages, q.usableAt = &checked{}, true, true, -1, 0
+		if q.Unreachable {
+			id, _ := b.table.findOrAdd(q.Key)
+			q.checked, b.table.row(id).flags = nil, cutOff
+		}
 		b.keyQueues.generation = max(b.keyQueues.generation, q.Generation+1)
 	}
 	b.store.largest = last.Largest
+}
+
+// skipIDs keeps this owner's ids above those of earlier ones. They start from the
+// time in microseconds and rise more slowly, so this matters only if the clock is behind.
+func (b *Backlog) skipIDs(known uint64) {
+	// The last owner may have given out some more, or none but from this same known one.
+	const unrecorded, spread = 1 << 20, 1 << 26
+	if r := b.recovery; r.firstID < known+unrecorded {
+		b.lastID = max(b.lastID, known) + unrecorded + uint64(b.now/1000)%spread
+		r.firstID = b.lastID
+	}
 }
 
 // Recovered reports whether every count is complete.
@@ -122,6 +137,9 @@ func (b *Backlog) inherit(e *Entry, r *Read, from *openPage) {
 	}
 	if q := b.keyQueues.byKey[e.Key]; rec != nil && q != nil && q.pages < 0 && q.unread <= e.Serial && e.Serial < q.next {
 		return
+	}
+	if rec != nil {
+		b.skipIDs(max(e.ID, from.id))
 	}
 	b.shiftTimes(e, from, true)
 	id, _ := b.table.findOrAdd(e.Key)

@@ -70,7 +70,7 @@ func (b *Backlog) fetch(id rowID) qps.Time {
 	if ahead == int(r.count) || b.unready(r) {
 		return qps.Never
 	}
-	o := b.outlook(id, ahead, 0, 0)
+	o := b.outlook(id, ahead, 0)
 	if at := o.wake.Add(-fetchLead); at > b.now {
 		return at
 	}
@@ -110,21 +110,21 @@ func (b *Backlog) reforecast(id rowID, name string) {
 	if k := b.keyAt(id); k.atHand(1) {
 		b.lineChanged(id)
 	} else if b.scheduler.Sooner(name, b.standing(id)) {
-		b.doubt(id)
+		b.resetStanding(id)
 		b.sweep(r.tiers, true)
 	}
 }
 
-func (b *Backlog) doubt(id rowID) {
+func (b *Backlog) resetStanding(id rowID) {
 	if k := b.keyAt(id); k != nil {
-		b.scheduler.Doubt(nil, k.limiter)
+		b.scheduler.Reset(nil, k.limiter)
 	} else {
-		b.scheduler.Doubt(&b.table.row(id).standing, nil)
+		b.scheduler.Reset(&b.table.row(id).standing, nil)
 	}
 }
 
-// doubtAll follows the end of an import, which lifo keys have waited for.
-func (b *Backlog) doubtAll() {
+// sweepAll follows the end of an import, which lifo keys have waited for.
+func (b *Backlog) sweepAll() {
 	b.survey.at = b.now
 	b.sweep(1<<Tiers-1, true)
 }

@@ -42,6 +42,8 @@ const (
 	listed
 	// inherited rows may have entries from an earlier owner.
 	inherited
+	// cutOff rows have a key queue that is out of reach.
+	cutOff
 )
 
 // rowID counts from 1.

@@ -129,6 +129,11 @@ func TestContractRefusalToCountADestinationMakesTheKeyWait(t *testing.T) {
 				p.PublishTo("private", amqp.Publishing{Body: []byte(strconv.Itoa(i)), Headers: keyed("a", 0, headers)})
 			}
 			awaitReceived(t, r, n)
+			if name == "CC" {
+				// That a queue is exclusive shows that it exists, which is all that a CC needs.
+				rig.Await(t, rig.Patience, "the messages", func() bool { return ready() == n })
+				return
+			}
 			time.Sleep(settling)
 			require.Zero(t, ready(), "messages let through")
 			awaitProblemOfKind(t, r, problem.Permission)

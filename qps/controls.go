@@ -1,6 +1,7 @@
 package qps
 
 import (
+	"cmp"
 	"iter"
 	"strings"
 	"time"
@@ -44,8 +45,10 @@ func (c Control) id() limitID {
 
 type controls struct {
 	task
-	shards        [Parts]map[limitID]*Control
-	count, cursor int
+	shards [Parts]map[limitID]*Control
+	count  int
+	// soonest is when the first control of each shard may end; 0 if none will.
+	soonest [Parts]Time
 	// ended has, for each control that is over, its end plus afterHold.
 	ended ledger
 }
@@ -73,27 +76,44 @@ func (s *Scheduler) setControl(c Control) {
 	} else {
 		(*shard)[id] = &c
 	}
-	if cs.count += len(*shard); !cs.timer.Queued() {
-		s.wakeAt(&cs.task, s.now.Add(forgetEvery))
-	}
+	cs.count += len(*shard)
+	cs.noteEnd(s, int(hash%Parts), c)
 	if l := s.limits[id]; l != nil {
 		l.Steering = c.Steering
 		s.limitChanged(l)
 	}
 }
 
-// step lets go of the names of controls that are over, a shard at a time.
-func (cs *controls) step(s *Scheduler) Time {
-	cs.cursor = (cs.cursor + 1) % Parts
-	for _, c := range cs.shards[cs.cursor] {
-		if !c.InForce(s.now) {
-			s.setControl(*c)
+func (cs *controls) noteEnd(s *Scheduler, shard int, c Control) {
+	if end := c.Resumes(); end > s.now && end != Never && c.Override.Interval == 0 {
+		cs.soonest[shard] = min(cmp.Or(cs.soonest[shard], Never), end)
+		if !cs.timer.Queued() || end < cs.timer.Rank {
+			s.wakeAt(&cs.task, end)
 		}
 	}
-	if cs.count == 0 {
-		return Never
+}
+
+// step lets go of the names of controls that are over, a shard at a time.
+func (cs *controls) step(s *Scheduler) Time {
+	first := func() (shard int, at Time) {
+		at = Never
+		for i, soonest := range cs.soonest {
+			if soonest != 0 && soonest < at {
+				shard, at = i, soonest
+			}
+		}
+		return shard, at
 	}
-	return s.now.Add(forgetEvery)
+	if shard, at := first(); at <= s.now {
+		cs.soonest[shard] = 0
+		for _, c := range cs.shards[shard] {
+			if cs.noteEnd(s, shard, *c); !c.InForce(s.now) {
+				s.setControl(*c)
+			}
+		}
+	}
+	_, at := first()
+	return max(at, s.now.Add(forgetEvery))
 }
 
 // Steered yields, once each, the names whose steering is in force.

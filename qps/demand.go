@@ -16,11 +16,17 @@ type demand struct {
 	shared []header.Claim
 	// arrivals is how many messages it adds to its destination.
 	arrivals int
+	// released is true once it only stands in.
+	released bool
+}
+
+func demandOf(head *Message) demand {
+	return demand{head: head, own: head.Own, shared: head.Shared, arrivals: 1}
 }
 
 func (d *demand) begin(head *Message) {
-	if d.head != head {
-		*d = demand{head, head.Own, head.Shared, 1}
+	if d.head != head || d.released {
+		*d = demandOf(head)
 	}
 }
 
@@ -93,7 +99,7 @@ func (s *Scheduler) gather(k *Key) []*Message {
 		s.batch = append(s.batch, m)
 	}
 	d := &k.demand
-	if *d = (demand{head, head.Own, head.Shared, 1}); len(s.batch) > 1 {
+	if *d = demandOf(head); len(s.batch) > 1 {
 		d.own = batchClaim(s.batch, func(m *Message) header.Claim { return m.Own })
 		d.shared = make([]header.Claim, len(head.Shared))
 		for i := range head.Shared {

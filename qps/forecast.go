@@ -17,11 +17,13 @@ type Standing struct {
 	// interval, burst and ruled are the pace that its next message states.
 	interval          float64
 	burst, gap, share float32
-	group             uint32
-	rate              lastRate
-	batch             uint16
-	wait              Wait
-	ruled             bool
+	// doubt is how much sooner the next release could be if it were cheaper.
+	doubt float32
+	group uint32
+	rate  lastRate
+	batch uint16
+	wait  Wait
+	ruled bool
 }
 
 // Standing is up to date after Advance.
@@ -30,9 +32,9 @@ func (k *Key) Standing() Standing { return k.standing }
 // Known is false until the scheduler has seen the key's next message.
 func (st Standing) Known() bool { return st.batch > 0 }
 
-// Doubt makes a key due at once, for when it may go sooner than was thought.
+// Reset makes a key due at once, for when it may go sooner than was thought.
 // An open key is woken too.
-func (s *Scheduler) Doubt(st *Standing, k *Key) {
+func (s *Scheduler) Reset(st *Standing, k *Key) {
 	if k != nil {
 		st = &k.standing
 		s.Wake(k)
@@ -52,6 +54,8 @@ type Forecast struct {
 	// Gap is nanoseconds between releases, of Batch messages each.
 	Gap   float64
 	Batch int
+	// Doubt is how much sooner than that the later releases may be.
+	Doubt float64
 }
 
 // At is the forecast for the message with so many ahead of it. Only the next
@@ -61,7 +65,7 @@ func (f Forecast) At(ahead int) Time {
 	if releases == 0 {
 		return f.Due
 	}
-	return f.Due.Add(span(float64(releases+1) / 2 * f.Gap))
+	return f.Due.Add(span(max(0, float64(releases+1)/2*f.Gap-f.Doubt)))
 }
 
 func span(nanoseconds float64) time.Duration {
@@ -73,7 +77,7 @@ const destinationBurst = 100
 
 // Forecast is for an open or a closed key.
 func (s *Scheduler) Forecast(st Standing) Forecast {
-	f := Forecast{Due: st.due, Gap: float64(st.gap), Batch: max(1, int(st.batch))}
+	f := Forecast{Due: st.due, Gap: float64(st.gap), Batch: max(1, int(st.batch)), Doubt: float64(st.doubt)}
 	if st.group == 0 {
 		return f
 	}
@@ -83,6 +87,7 @@ func (s *Scheduler) Forecast(st Standing) Forecast {
 	// Keys ahead may leave, so they count half.
 	f.Due = ready.Add(span(max(0, st.tag-g.front-share) * perShare / 2))
 	f.Gap = max(f.Gap, float64(g.members)*share*perShare)
+	f.Doubt = max(f.Doubt, f.Gap/2)
 	if g.waitsAt.id.maxReady > 0 {
 		f.Due = f.Due.Add(-span(destinationBurst * share * perShare))
 	}
@@ -95,7 +100,10 @@ func (g *group) outlook(now Time) (ready Time, perShare float64) {
 	for i := range g.waiters {
 		if w := &g.waiters[i]; w.limit.id.maxReady == 0 {
 			n := w.limit.need(w.claim)
-			ready, price = max(ready, n.outlook(now)), max(price, float64(n.Price()))
+			price = max(price, float64(n.Price()))
+			// A costly key must be at hand whenever a cheap one could go, to keep its turn.
+			n.Cost = w.limit.leastCost
+			ready = max(ready, n.outlook(now))
 		}
 	}
 	if g.waitsAt.id.maxReady > 0 {

@@ -157,6 +157,7 @@ func (g *group) takeClaims(k *Key) (share float64) {
 	for i := range g.waiters {
 		w := &g.waiters[i]
 		w.claim = g.claim(k, i)
+		w.limit.leastCost = min(w.limit.leastCost, w.claim.Cost)
 		if w.limit.stated = w.claim; w.limit.id.shared {
 			// Of several limits, the one that a key takes most of counts.
 			share, byTokens = max(share, w.claim.Cost*w.claim.Interval), true

@@ -129,7 +129,7 @@ func (s *Scheduler) ownWait(k *Key) (at Time, known bool) {
 
 	st, policy := &k.standing, head.batchPolicy()
 	st.interval, st.burst, st.ruled = head.Own.Interval, float32(head.Own.Burst), head.Own.Ruled
-	st.batch, st.gap, st.due, st.wait = uint16(policy.Size), 0, s.now, WaitsOnBroker
+	st.batch, st.gap, st.doubt, st.due, st.wait = uint16(policy.Size), 0, 0, s.now, WaitsOnBroker
 	at = s.now
 	wait := func(until Time, on Wait) {
 		if until > at {
@@ -137,7 +137,12 @@ func (s *Scheduler) ownWait(k *Key) (at Time, known bool) {
 		}
 	}
 	for _, n := range s.ownNeeds(k) {
-		st.gap, st.due = float32(n.Price()), min(n.outlook(s.now), s.now)
+		cheap := n
+		cheap.Cost = min(n.Cost, 1)
+		if st.gap, st.doubt = float32(n.Price()), float32(cheap.Headroom()-n.Headroom()); k.demand.released {
+			n = cheap
+		}
+		st.due = min(n.outlook(s.now), s.now)
 		wait(n.affordable(), WaitsOnOwnLimit)
 		if n.stalled() {
 			wait(s.now.Add(stallRetry), WaitsOnBroker)

@@ -56,6 +56,8 @@ type limit struct {
 	turn    float64
 	// groups counts those that need it.
 	groups int
+	// leastCost is the lowest that a member of one has claimed.
+	leastCost float64
 	meter  meter
 }
 
@@ -63,7 +65,7 @@ type limit struct {
 func (s *Scheduler) acquire(id limitID) *limit {
 	l := s.limits[id]
 	if l == nil {
-		l = &limit{id: id, hash: id.hash()}
+		l = &limit{id: id, hash: id.hash(), leastCost: header.MaxTokens}
 		l.reset(s.now, s.debts.withdraw(l.hash))
 		l.Steering = s.controls.of(id, l.hash)
 		s.limits[id] = l

@@ -55,6 +55,7 @@ func (s *Scheduler) release(k *Key, batch []*Message, needs []need) {
 	if r.AwaitsState {
 		k.awaitingState++
 	}
+	k.demand.released = true
 	k.unconfirmed += r.messages
 	k.unconfirmedBytes += r.bytes
 	k.meter.mark(s.now, r.messages)

@@ -97,13 +97,22 @@ func (d *deliverer) deliver(r *backlog.Release, now qps.Time) {
 				h := &hop{flight: f, one: [1]part{p}}
 				h.parts = h.one[:]
 				f.unanswered++
-				d.send(&outgoing{To: to, Content: m.Outgoing(nth, now), Key: m.Key(), Tag: h})
+				d.send(&outgoing{To: to, Content: m.Outgoing(nth, now), Key: orderKey(m, to), Tag: h})
 			}
 		}
 	}
 	for _, out := range d.combine(f, combined, now) {
 		d.send(out)
 	}
+}
+
+// orderKey is what a publish keeps its order with. A change of exchange costs a
+// round trip, which the copies of one message need not pay.
+func orderKey(m *message.Message, to header.Route) string {
+	if first := m.Destinations()[0]; to.Exchange != first.Exchange {
+		return to.Exchange + "\x00" + m.Key()
+	}
+	return m.Key()
 }
 
 func (d *deliverer) combine(f *flight, parts []part, now qps.Time) (publishes []*outgoing) {
@@ -119,7 +128,7 @@ func (d *deliverer) combine(f *flight, parts []part, now qps.Time) (publishes []
 	for _, joined := range batching.Combine(bodies, min(most, cmp.Or(d.publisher.MaxBody(), most))) {
 		h, first := &hop{flight: f}, parts[joined.Parts[0]]
 		m := f.message(first.message)
-		out := &outgoing{To: f.route(first), Content: m.Outgoing(first.nth, now), Key: m.Key(), Tag: h}
+		out := &outgoing{To: f.route(first), Content: m.Outgoing(first.nth, now), Key: orderKey(m, f.route(first)), Tag: h}
 		out.Content.Body = joined.Body
 		for _, i := range joined.Parts {
 			if h.parts = append(h.parts, parts[i]); f.message(parts[i].message).Content.DeliveryMode == amqp.Persistent {
@@ -149,7 +158,7 @@ func (d *deliverer) answered(out *outgoing, h *hop, now qps.Time) {
 	switch out.Outcome {
 	case publish.Confirmed:
 		d.largestTaken = max(d.largestTaken, len(out.Content.Body))
-		d.sent.add(out, now)
+		d.sent.add(f.message(h.parts[0].message).Key(), out, now)
 	case publish.TooLarge:
 		if len(h.parts) > 1 && d.publisher.MaxBody() > 0 {
 			next = d.combine(f, h.parts, now)

@@ -115,6 +115,7 @@ func (o *owner) handle(e event) {
 		}
 	case compacted:
 		o.journal.Removed()
+		o.upkeep.mark.Store(new(o.journal.Mark()))
 	case imported:
 		o.importing = false
 	}
@@ -135,6 +136,7 @@ func (o *owner) handleOutcome(out *outgoing) {
 	case stateWrite:
 		if out.Outcome == publish.Confirmed {
 			o.journal.Confirmed()
+			o.upkeep.mark.Store(new(o.journal.Mark()))
 		} else if !o.shrinkPages(out) {
 			o.deadLetters.sendAgain(o.releases, out, o.now)
 		}
@@ -154,7 +156,7 @@ func (o *owner) shrinkPages(out *outgoing) bool {
 	}
 	tuning := &o.service.tuning
 	tuning.PageBytes = min(tuning.PageBytes, max(o.parks.MaxBody(), o.releases.MaxBody())*3/4)
-	o.lease.Fail(fmt.Errorf("starting again with smaller pages: %s", out.Reason))
+	o.lease.Fail(fmt.Errorf("%w with smaller pages: %s", errRestart, out.Reason))
 	return true
 }
 

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/config"
-	"github.com/rabbit-qps/rabbit-qps/shovel/consume"
 	"github.com/rabbit-qps/rabbit-qps/shovel/session"
+	"github.com/rabbit-qps/rabbit-qps/shovel/store"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
@@ -73,7 +73,7 @@ func Clean(ctx context.Context, cfg config.Config, log *slog.Logger) (deleted in
 		if err != nil || ctx.Err() != nil {
 			return deleted, errors.Join(err, ctx.Err())
 		}
-		if seemsIdle(s, name) && answersEmpty(s, name) && lease.Held() {
+		if seemsIdle(s, name) && store.AnswersEmpty(s, name) && lease.Held() {
 			if err = s.Prober.Delete(name); err == nil {
 				deleted++
 			}
@@ -85,16 +85,6 @@ func Clean(ctx context.Context, cfg config.Config, log *slog.Logger) (deleted in
 func seemsIdle(s *session.Session, queue string) bool {
 	q, err := s.Prober.Inspect(queue)
 	return err == nil && q.Messages+q.Consumers == 0
-}
-
-// answersEmpty is needed as well, since a quorum queue with no leader counts as empty.
-func answersEmpty(s *session.Session, queue string) bool {
-	ch, err := s.Control.Channel()
-	if err != nil {
-		return false
-	}
-	batch, err := consume.New(ch, nil).Read(queue, 1, 0)
-	return err == nil && ch.Close() == nil && len(batch.Deliveries) == 0
 }
 
 // ownAlone takes the lease. It gives none if an instance is running.

@@ -193,9 +193,10 @@ func (o *owner) storeState() qps.Time {
 		o.releases.Send(&outgoing{To: header.Route{RoutingKey: l.Names.State}, Content: state.Publishing(body), Tag: stateWrite{}})
 	}
 	if records := o.journal.TakeSuperseded(); records > 0 {
+		kept := o.journal.FirstKept()
 		l.Start("compacting "+l.Names.State, func() error {
 			defer o.events.Put(compacted{})
-			return state.Remove(l.Control, l.Names.State, records)
+			return state.Remove(l.Control, l.Names.State, records, kept)
 		})
 	}
 	for r := range o.gatedReleases.Open(o.journal) {
@@ -242,7 +243,8 @@ func (o *owner) compact() {
 func (o *owner) drain(stop context.Context) error {
 	fault := context.Cause(o.lease.Sound)
 	patience := drainOnFault
-	if fault == nil || errors.Is(fault, session.ErrLeaseLapsed) {
+	clean := fault == nil || errors.Is(fault, errRestart)
+	if clean || errors.Is(fault, session.ErrLeaseLapsed) {
 		patience = drainOnStop
 	}
 	o.backlog.Stop()
@@ -264,7 +266,7 @@ func (o *owner) drain(stop context.Context) error {
 		case <-time.After(pollEvery):
 		}
 	}
-	if fault == nil && o.lease.Quorum() {
+	if clean && o.lease.Quorum() {
 		time.Sleep(quorumAckTime)
 	}
 	return errors.Join(fault, stop.Err())

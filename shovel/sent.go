@@ -26,11 +26,11 @@ func describe(clock session.Clock, key string, to header.Route, content amqp.Pub
 	return m
 }
 
-func (s *sentMessages) add(out *outgoing, now qps.Time) {
+func (s *sentMessages) add(key string, out *outgoing, now qps.Time) {
 	if s.most == 0 {
 		return
 	}
-	m := describe(s.clock, out.Key, out.To, out.Content, now)
+	m := describe(s.clock, key, out.To, out.Content, now)
 	if len(s.ring) < s.most {
 		s.ring = append(s.ring, m)
 		return

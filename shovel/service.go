@@ -2,6 +2,7 @@ package shovel
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,9 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/shovel/session"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
+
+// errRestart ends a session that is sound, so that the next one reads everything anew.
+var errRestart = errors.New("starting again")
 
 // Service is one instance of rabbit-qps: the owner, or a standby.
 type Service struct {
@@ -62,6 +66,8 @@ func (s *Service) Run(ctx context.Context) error {
 		case ctx.Err() != nil:
 		case wire.Permanent(err):
 			return err
+		case errors.Is(err, errRestart):
+			log.Info(err.Error())
 		case s.connected.Swap(false):
 			log.Warn("connection lost", "cause", err)
 			if time.Since(began) > 10*time.Second {

@@ -121,8 +121,16 @@ func (o *owner) openStore(found state.Found, listing mgmt.Listing) (err error) {
 	}
 	o.lease.Start("reading waiting messages", o.store.Run)
 	var litter []backlog.Queue
-	if found.KeyQueues, litter, err = o.store.FindKeyQueues(found.KeyQueues, listing.KeyQueues, found.Trusted); err != nil {
-		return err
+	found.KeyQueues, litter = o.store.FindKeyQueues(found.KeyQueues, listing.KeyQueues, found.Trusted)
+	for _, q := range found.KeyQueues {
+		if q.Unreachable {
+			o.lease.Log.Warn("a key waits for its queue, which does not answer: check that its nodes are up", "queue", o.lease.Names.Queue(q.Queue))
+			o.lease.Go(func() {
+				if o.store.AwaitReach(q.Queue) {
+					o.lease.Fail(fmt.Errorf("%w: a key's queue answers again", errRestart))
+				}
+			})
+		}
 	}
 	o.lease.Go(func() {
 		for _, q := range litter {

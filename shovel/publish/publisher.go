@@ -199,9 +199,7 @@ func (p *Publisher[T]) enqueue(m *Message[T]) {
 			c = &p.builtIn
 		}
 		if m.previous != nil && m.previous.channel != c {
-			if c = m.previous.channel; c != &p.deletable {
-				return
-			}
+			return
 		}
 		m.channel, c.unsent = c, append(c.unsent, m)
 	}

@@ -43,6 +43,7 @@ type Journal struct {
 	nameBytes, summaryBytes int
 	// part is the next of the running snapshot, or -1. removing is true from its end until Removed.
 	part            int
+	firstKept       uint64
 	removing, stale bool
 	compacted       qps.Time
 	step            time.Duration
@@ -164,6 +165,9 @@ func (j *Journal) TakeSuperseded() (n int) {
 	return n
 }
 
+// FirstKept is the number of the last snapshot's first record.
+func (j *Journal) FirstKept() uint64 { return j.firstKept }
+
 // Removed reports that the superseded records are gone.
 func (j *Journal) Removed() { j.removing = false }
 
@@ -181,8 +185,8 @@ func (j *Journal) Compact(now Moment) {
 	// A record's times are wrong once the wall clock has been moved.
 	step := now.Wall.Sub(now.Steady)
 	if j.stale || bloated && now.Steady.Sub(j.compacted) >= compactEvery || (step-j.step).Abs() > qps.Settling {
-		j.part, j.superseded, j.stale, j.compacted, j.step = 0, j.records, false, now.Steady, step
-		j.records, j.bytes = 0, 0
+		j.part, j.superseded, j.stale, j.compacted, j.step = 0, j.records+j.unconfirmed, false, now.Steady, step
+		j.records, j.bytes, j.firstKept = -j.unconfirmed, 0, j.number+1
 	}
 }
 

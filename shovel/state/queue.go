@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"math"
+	"slices"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -35,8 +36,9 @@ func ReadAll(ch *amqp.Channel, queue string) (bodies [][]byte, err error) {
 	}
 }
 
-// Remove takes records off the front of the queue.
-func Remove(conn *wire.Conn, queue string, records int) error {
+// Remove takes records off the front of the queue. It leaves any from the number
+// firstKept on, which it meets only if someone has purged the older ones.
+func Remove(conn *wire.Conn, queue string, records int, firstKept uint64) error {
 	ch, err := conn.Channel()
 	if err != nil {
 		return err
@@ -47,10 +49,15 @@ func Remove(conn *wire.Conn, queue string, records int) error {
 		if err != nil || len(batch.Deliveries) == 0 {
 			return err
 		}
+		records -= len(batch.Deliveries)
+		read := len(batch.Deliveries)
+		batch.Deliveries = slices.DeleteFunc(batch.Deliveries, func(d amqp.Delivery) bool { return numberOf(d.Body) >= firstKept })
+		if len(batch.Deliveries) < read {
+			records = 0
+		}
 		if err := c.Ack(batch); err != nil {
 			return err
 		}
-		records -= len(batch.Deliveries)
 	}
 	// The answer comes after the queue has had the acknowledgements.
 	_, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)

@@ -1,16 +1,21 @@
 package store
 
 import (
+	"context"
 	"slices"
+	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/backlog"
+	"github.com/rabbit-qps/rabbit-qps/shovel/session"
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
+
+const answerTimeout = 2 * time.Second
 
 // FindKeyQueues squares the key queues that the stored state has in use with
 // those that the broker lists. It returns the ones that a new owner must read,
 // and the litter, which holds nothing. With no stored state, none is litter.
-func (s *Store) FindKeyQueues(inUse []backlog.KeyQueue, listed []backlog.Queue, trusted bool) (found []backlog.KeyQueue, litter []backlog.Queue, err error) {
+func (s *Store) FindKeyQueues(inUse []backlog.KeyQueue, listed []backlog.Queue, trusted bool) (found []backlog.KeyQueue, litter []backlog.Queue) {
 	candidates := slices.Clone(inUse)
 	for _, q := range listed {
 		if !slices.ContainsFunc(inUse, func(used backlog.KeyQueue) bool { return used.Queue == q }) {
@@ -19,15 +24,45 @@ func (s *Store) FindKeyQueues(inUse []backlog.KeyQueue, listed []backlog.Queue, 
 		}
 	}
 	for i, q := range candidates {
-		switch counted, err := s.session.Prober.Inspect(s.session.Names.Queue(q.Queue)); {
+		name := s.session.Names.Queue(q.Queue)
+		switch counted, err := s.session.Prober.Inspect(name); {
 		case wire.Missing(err):
 		case i >= len(inUse) && trusted && counted.Messages == 0:
 			litter = append(litter, q.Queue)
-		case err != nil:
-			return nil, nil, err
 		case !slices.ContainsFunc(found, func(other backlog.KeyQueue) bool { return other.Key == q.Key }):
+			q.Unreachable = counted.Messages == 0 && !AnswersEmpty(s.session, name)
 			found = append(found, q)
 		}
 	}
-	return found, litter, nil
+	return found, litter
+}
+
+// AwaitReach returns true once a key queue answers again or is gone, and false if the session ends first.
+func (s *Store) AwaitReach(q backlog.Queue) bool {
+	name := s.session.Names.Queue(q)
+	for session.Sleep(s.session.Open, answerTimeout) {
+		if counted, err := s.session.Prober.Inspect(name); counted.Messages > 0 || wire.Missing(err) || AnswersEmpty(s.session, name) {
+			return true
+		}
+	}
+	return false
+}
+
+// AnswersEmpty asks for a message from a queue that counts as empty, as a quorum queue
+// with no leader does. Such a one hangs or closes the connection, so it dials another.
+func AnswersEmpty(s *session.Session, queue string) bool {
+	ctx, cancel := context.WithTimeout(s.Open, answerTimeout)
+	defer cancel()
+	conn, err := wire.DialNode(ctx, s.Config, s.Control.Node, "check")
+	if err != nil {
+		return false
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, conn.Abort)()
+	ch, err := conn.Channel()
+	if err != nil {
+		return false
+	}
+	_, found, err := ch.Get(queue, false)
+	return err == nil && !found && ctx.Err() == nil
 }
