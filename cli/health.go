@@ -20,7 +20,7 @@ func healthCommand() *cli.Command {
 		Name:  "health",
 		Usage: "check the instance on the --listen address, for images without curl",
 		Flags: []cli.Flag{
-			&cli.BoolFlag{Name: "ready", Usage: "also require that it is connected to the broker", EnvVars: variableFor("ready")},
+			&cli.BoolFlag{Name: "ready", Usage: "also require that it is connected to the broker, and not blocked by an alarm", EnvVars: variableFor("ready")},
 		},
 		Action: health,
 	}

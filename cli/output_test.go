@@ -30,20 +30,20 @@ func TestShowSeconds(t *testing.T) {
 func TestStatusTable(t *testing.T) {
 	now := time.Now()
 	assert.Equal(t, `Owner    pod-0, process 7, for 1m30s; quorum queues; version 1.0
-Now      1,203 waiting on 2 keys, oldest 12s; 0 delayed; 0 not yet read; 1 dead
+Now      1,203 waiting on 2 keys, oldest 12s; 2,500 delayed; 0 not yet read; 1 dead
 So far   0 received, 0 released, 0 expired, 0 purged
 Other namespaces in this vhost: (default), mail
 
-KEY     WAITING  LIMIT         FROM      ACTUAL  WAITS ON             OLDEST  DRAINS IN
-acme    1,200    10/s burst 5  override  9.5/s   shared limit openai  12s     2m00s
-"a\tb"  3        -             -         0       paused, 30s left     0s      -
+KEY     WAITING  DELAYED  LIMIT         FROM      ACTUAL  WAITS ON             OLDEST  DRAINS IN
+acme    1,200    2,500    10/s burst 5  override  9.5/s   shared limit openai  12s     2m00s
+"a\tb"  3        0        -             -         0       paused, 30s left     0s      -
 … and 4 more: see --filter and --limit
 `, string(statusText(admin.Status{
 		Owner:  admin.Owner{Host: "pod-0", PID: 7, Version: "1.0", QueueType: "quorum", Since: now.Add(-90 * time.Second)},
-		Totals: admin.Totals{Waiting: 1203, WaitingKeys: 2, OldestWaitSeconds: 12, Dead: 1},
+		Totals: admin.Totals{Waiting: 1203, WaitingKeys: 2, Delayed: 2500, OldestWaitSeconds: 12, Dead: 1},
 		Keys: []admin.KeyStatus{
 			{
-				Key: "acme", Waiting: 1200, LimitPerSecond: 10, Burst: 5, LimitSource: "override", ActualPerSecond: 9.5,
+				Key: "acme", Waiting: 1200, Delayed: 2500, LimitPerSecond: 10, Burst: 5, LimitSource: "override", ActualPerSecond: 9.5,
 				WaitsOn: "shared limit", WaitsOnName: "openai", OldestWaitSeconds: 12, DrainSeconds: 120,
 			},
 			{Key: "a\tb", Waiting: 3, Paused: true, PausedUntil: now.Add(30 * time.Second), DrainSeconds: -1},

@@ -105,7 +105,7 @@ func statusText(view admin.Status, none string, now time.Time) []byte {
 		return append(out.Bytes(), none+"\n"...)
 	}
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	_, _ = io.WriteString(table, "KEY\tWAITING\tLIMIT\tFROM\tACTUAL\tWAITS ON\tOLDEST\tDRAINS IN\n")
+	_, _ = io.WriteString(table, "KEY\tWAITING\tDELAYED\tLIMIT\tFROM\tACTUAL\tWAITS ON\tOLDEST\tDRAINS IN\n")
 	for _, key := range view.Keys {
 		_, _ = io.WriteString(table, strings.Join(keyRow(key, now), "\t")+"\n")
 	}
@@ -163,7 +163,7 @@ func keyRow(key admin.KeyStatus, now time.Time) []string {
 		oldest, drain = showSeconds(key.OldestWaitSeconds), showSeconds(key.DrainSeconds)
 	}
 	return []string{
-		shortName(key.Key), commas(key.Waiting), limit, source,
+		shortName(key.Key), commas(key.Waiting), commas(key.Delayed), limit, source,
 		showRate(key.ActualPerSecond, cmp.Or(key.LimitPerSecond, key.ActualPerSecond)), waitsOn(key, now), oldest, drain,
 	}
 }

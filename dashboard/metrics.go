@@ -54,7 +54,7 @@ func metricsOf(t admin.Totals) []metric {
 		gauge("delayed_messages", "Messages whose x-delay has not passed.", t.Delayed),
 		gauge("dead_messages", "Length of the dead queue.", t.Dead),
 		gauge("unread_messages", "Length of the ingress queue.", t.Unread),
-		gauge("backlog_queues", "Backlog queues on the broker.", t.Queues),
+		gauge("backlog_queues", "Key queues: the deep backlogs that have a queue of their own.", t.Queues),
 		gauge("waiting_memory_bytes", "Size of the messages that wait in memory.", t.MemoryBytes),
 		gauge("oldest_wait_seconds", "Age of the oldest waiting message.", t.OldestWaitSeconds),
 	}

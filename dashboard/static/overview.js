@@ -33,7 +33,7 @@ function totalTiles(totals) {
   ];
 }
 
-const columns = [['Key'], ['Waiting', 'number'], ['Limit'], ['Actual'], ['Waits on'], ['Oldest', 'number'], ['Drains in', 'number']];
+const columns = [['Key'], ['Waiting', 'number'], ['Delayed', 'number'], ['Limit'], ['Actual'], ['Waits on'], ['Oldest', 'number'], ['Drains in', 'number']];
 
 function keyRow(key) {
   const limit = key.limit_per_second;
@@ -41,6 +41,7 @@ function keyRow(key) {
   const cells = [
     h('a', { href: keyAddress(key.key), class: 'key' }, shownKey(key.key)),
     count(key.waiting),
+    count(key.delayed),
     limit ? [rate(limit), ' ', h('span', { class: key.limit_source === 'override' ? 'badge accent' : 'muted' }, key.limit_source)] : '–',
     [
       h('progress', { max: 1, value: limit ? Math.min(1, key.actual_per_second / limit) : 0, 'aria-label': 'Share of its limit in use' }),
