@@ -10,15 +10,15 @@ unset RABBIT_CONN_STRING MANAGEMENT_CONN_STRING
 denied_by_4_3='deprecated_features.permit.transient_nonexcl_queues = false
 deprecated_features.permit.global_qos = false'
 
-run() { go test -count=1 -timeout 20m ./integration "$@"; }
+run() { go test -count=1 -p 1 -timeout 20m "$@"; }
 
 # These tests do little but wait.
-contract() { run -run '^TestContract' -parallel 16; }
+contract() { run ./integration ./integration/layers -run '^TestContract' -parallel 16; }
 
 suite() {
 	case $1 in
-	faults) QPS_FAULTS=full run -run '^TestFault' ;;
-	scale) QPS_FAULTS=full run -run '^Test(Contract)?AtScale' ;;
+	faults) QPS_FAULTS=full run ./integration -run '^TestFault' ;;
+	scale) QPS_FAULTS=full run ./integration -run '^Test(Contract)?AtScale' ;;
 	3.10.8 | 3.13.7 | 4.2.5) RABBITMQ_VERSION="$1" contract ;;
 	strict) RABBITMQ_VERSION=4.2.5 BROKER_CONF="$denied_by_4_3" contract ;;
 	quorum) QPS_QUEUE_TYPE=quorum contract ;;
