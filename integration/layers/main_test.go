@@ -1,4 +1,4 @@
-// Package layers tests the packages wire and mgmt against a real broker.
+// Package layers tests single packages, in the test's own process, against a real broker.
 package layers
 
 import (
@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/rabbit-qps/rabbit-qps/config"
 	"github.com/rabbit-qps/rabbit-qps/integration/rig"
@@ -58,4 +59,11 @@ func requirePassing(t *testing.T, err error, text string) {
 	require.False(t, wire.Permanent(err), "permanent: %v", err)
 	require.NotContains(t, err.Error(), "\n")
 	t.Log(err)
+}
+
+func requireNoLeak(t *testing.T, before goleak.Option) {
+	t.Helper()
+	var leaks error
+	defer func() { require.NoError(t, leaks) }()
+	rig.Await(t, rig.Patience, "goroutines to end", func() bool { leaks = goleak.Find(before); return leaks == nil })
 }

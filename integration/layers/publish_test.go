@@ -376,14 +376,9 @@ func TestPublisherLeavesNoGoroutine(t *testing.T) {
 		}
 		return p.Run(ctx)
 	}
-	requireNoLeak := func(before goleak.Option) {
-		var leaks error
-		defer func() { require.NoError(t, leaks) }()
-		rig.Await(t, rig.Patience, "goroutines to end", func() bool { leaks = goleak.Find(before); return leaks == nil })
-	}
 	require.NoError(t, run(context.WithCancel(t.Context())))
-	requireNoLeak(beforeRun)
+	requireNoLeak(t, beforeRun)
 	require.False(t, conn.IsClosed())
 	require.Error(t, run(t.Context(), conn.Abort))
-	requireNoLeak(beforeDial)
+	requireNoLeak(t, beforeDial)
 }
