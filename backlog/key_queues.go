@@ -123,6 +123,14 @@ func (b *Backlog) Declared(id Queue, made bool) {
 	}
 }
 
+// FoundEmpty has a key queue deleted, unless its key has one.
+func (b *Backlog) FoundEmpty(id Queue) {
+	if b.keyQueues.byKey[id.Key] == nil {
+		q := b.keyQueues.add(KeyQueue{Queue: id})
+		q.closed, q.usableAt = true, 0
+	}
+}
+
 // Deleted reports that a key queue has been dealt with. Unless that went
 // smoothly, a replica may be left that would join another queue of its name.
 func (b *Backlog) Deleted(id Queue, smoothly bool) {

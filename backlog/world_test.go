@@ -248,7 +248,7 @@ func (w *world) takeOver() {
 		switch {
 		case id.Key == "" || slices.ContainsFunc(found.KeyQueues, func(q backlog.KeyQueue) bool { return q.Key == id.Key }):
 		case len(w.queues[id]) == 0:
-			delete(w.queues, id)
+			defer w.b.FoundEmpty(id)
 		default:
 			found.KeyQueues = append(found.KeyQueues, backlog.KeyQueue{Queue: id, Largest: len(zeros)})
 		}

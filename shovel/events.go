@@ -32,6 +32,8 @@ type (
 		queue    backlog.Queue
 		smoothly bool
 	}
+	// foundEmpty is a key queue that the broker lists and counts as empty.
+	foundEmpty struct{ queue backlog.Queue }
 	// probed has a destination's length.
 	probed struct {
 		queue   string
@@ -48,17 +50,18 @@ type (
 	imported  struct{}
 )
 
-func (answered) isEvent()  {}
-func (loaded) isEvent()    {}
-func (acked) isEvent()     {}
-func (declared) isEvent()  {}
-func (deleted) isEvent()   {}
-func (probed) isEvent()    {}
-func (counted) isEvent()   {}
-func (compacted) isEvent() {}
-func (imported) isEvent()  {}
-func (hold) isEvent()      {}
-func (*command) isEvent()  {}
+func (answered) isEvent()   {}
+func (loaded) isEvent()     {}
+func (acked) isEvent()      {}
+func (declared) isEvent()   {}
+func (deleted) isEvent()    {}
+func (foundEmpty) isEvent() {}
+func (probed) isEvent()     {}
+func (counted) isEvent()    {}
+func (compacted) isEvent()  {}
+func (imported) isEvent()   {}
+func (hold) isEvent()       {}
+func (*command) isEvent()   {}
 
 // arrival is a message that has been read. It is apart from the events, since it may have to wait.
 type arrival struct {
@@ -99,6 +102,8 @@ func (o *owner) handle(e event) {
 		}
 	case deleted:
 		o.backlog.Deleted(e.queue, e.smoothly)
+	case foundEmpty:
+		o.backlog.FoundEmpty(e.queue)
 	case probed:
 		o.deliverer.probed(e.queue, e.missing, o.now)
 		o.backlog.Probed(e.queue, e.ready)

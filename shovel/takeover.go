@@ -120,8 +120,7 @@ func (o *owner) openStore(found state.Found, listing mgmt.Listing) (err error) {
 		return err
 	}
 	o.lease.Start("reading waiting messages", o.store.Run)
-	var litter []backlog.Queue
-	found.KeyQueues, litter = o.store.FindKeyQueues(found.KeyQueues, listing.KeyQueues, found.Trusted)
+	found.KeyQueues = o.store.FindKeyQueues(found.KeyQueues, listing.KeyQueues, found.Trusted)
 	for _, q := range found.KeyQueues {
 		if q.Unreachable {
 			o.lease.Log.Warn("a key waits for its queue, which does not answer: check that its nodes are up", "queue", o.lease.Names.Queue(q.Queue))
@@ -132,11 +131,6 @@ func (o *owner) openStore(found state.Found, listing mgmt.Listing) (err error) {
 			})
 		}
 	}
-	o.lease.Go(func() {
-		for _, q := range litter {
-			o.store.Delete(q)
-		}
-	})
 	o.backlog.Recover(found.Summary, found.Trusted)
 	return nil
 }

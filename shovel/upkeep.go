@@ -15,6 +15,7 @@ const (
 	healEvery      = 2 * time.Second
 	electionTime   = time.Second
 	directoryEvery = 5 * time.Second
+	listEvery      = time.Minute
 )
 
 // upkeep is what the owner asks of the broker now and then, beside its loop. It is safe for concurrent use.
@@ -28,6 +29,7 @@ type upkeep struct {
 	namespaces atomic.Pointer[[]string]
 	// namespacesWanted is true once status has shown them since they were listed.
 	namespacesWanted atomic.Bool
+	listed           time.Time
 }
 
 func startUpkeep(l *session.Lease, live *rules.Live, namespaces []string, post func(event)) *upkeep {
@@ -35,7 +37,7 @@ func startUpkeep(l *session.Lease, live *rules.Live, namespaces []string, post f
 	u.mark.Store(&state.Mark{})
 	u.namespaces.Store(&namespaces)
 	u.every(healEvery, "cannot check rabbit-qps's queues and exchanges", func() error { return u.heal(post) })
-	u.every(directoryEvery, "cannot list the vhost's other installations", u.listNamespaces)
+	u.every(healEvery, "cannot list the vhost's queues", func() error { return u.list(post) })
 	if live != nil {
 		u.every(directoryEvery, "cannot list destinations for the rules; the last listing stays", func() error {
 			if !live.Current().NeedsDirectory() {
@@ -90,15 +92,26 @@ func (u *upkeep) otherNamespaces() []string {
 	return *u.namespaces.Load()
 }
 
-func (u *upkeep) listNamespaces() error {
-	if !u.namespacesWanted.Swap(false) {
+// list looks for other installations, and for key queues that a crash or a failed deletion has left.
+func (u *upkeep) list(post func(event)) error {
+	l := u.lease
+	// A declaration of the last owner's may end after this one began.
+	young := l.Clock.Now().Sub(l.WonAt) < 3*directoryEvery
+	if !u.namespacesWanted.Swap(false) && !young && time.Since(u.listed) < listEvery {
 		return nil
 	}
-	listing, err := u.lease.API.List(u.lease.Open)
-	if err == nil {
-		u.namespaces.Store(&listing.Namespaces)
+	listing, err := l.API.List(l.Open)
+	if err != nil {
+		return err
 	}
-	return err
+	u.listed = time.Now()
+	u.namespaces.Store(&listing.Namespaces)
+	for _, q := range listing.KeyQueues {
+		if counted, _ := l.Prober.Inspect(l.Names.Queue(q)); counted.Messages == 0 {
+			post(foundEmpty{q})
+		}
+	}
+	return nil
 }
 
 // rules implements message.Rules. It waits for a first listing, if the rules choose from one.

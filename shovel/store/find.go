@@ -13,9 +13,8 @@ import (
 const answerTimeout = 2 * time.Second
 
 // FindKeyQueues squares the key queues that the stored state has in use with
-// those that the broker lists. It returns the ones that a new owner must read,
-// and the litter, which holds nothing. With no stored state, none is litter.
-func (s *Store) FindKeyQueues(inUse []backlog.KeyQueue, listed []backlog.Queue, trusted bool) (found []backlog.KeyQueue, litter []backlog.Queue) {
+// those that the broker lists, and returns the ones that a new owner must read.
+func (s *Store) FindKeyQueues(inUse []backlog.KeyQueue, listed []backlog.Queue, trusted bool) (found []backlog.KeyQueue) {
 	candidates := slices.Clone(inUse)
 	for _, q := range listed {
 		if !slices.ContainsFunc(inUse, func(used backlog.KeyQueue) bool { return used.Queue == q }) {
@@ -28,13 +27,13 @@ func (s *Store) FindKeyQueues(inUse []backlog.KeyQueue, listed []backlog.Queue, 
 		switch counted, err := s.session.Prober.Inspect(name); {
 		case wire.Missing(err):
 		case i >= len(inUse) && trusted && counted.Messages == 0:
-			litter = append(litter, q.Queue)
+			// It is litter, and may be half made.
 		case !slices.ContainsFunc(found, func(other backlog.KeyQueue) bool { return other.Key == q.Key }):
 			q.Unreachable = counted.Messages == 0 && !AnswersEmpty(s.session, name)
 			found = append(found, q)
 		}
 	}
-	return found, litter
+	return found
 }
 
 // AwaitReach returns true once a key queue answers again or is gone, and false if the session ends first.
