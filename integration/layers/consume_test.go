@@ -148,7 +148,7 @@ func TestContractReadKeepsToItsBounds(t *testing.T) {
 	})
 }
 
-func TestRefittingThePrefetchKeepsOrder(t *testing.T) {
+func TestContractRefittingThePrefetchKeepsOrder(t *testing.T) {
 	onBothQueueTypes(t, func(t *testing.T, q *numbered) {
 		q.fill(300, 10)
 		q.fill(100, 64<<10)
