@@ -274,3 +274,24 @@ func TestGateOpensInOrderOnceEveryRecordIsConfirmed(t *testing.T) {
 	require.True(t, w.step())
 	require.Equal(t, []string{"later"}, opened())
 }
+
+func TestAPurgeAmidWritesLosesNothingForLong(t *testing.T) {
+	const writesEachSecond = int(time.Second / lazily)
+	w := newWriter(t)
+	w.override(1, 1)
+	w.tick()
+	w.queue = nil
+	for second := range 60 {
+		// The owner takes a mark each second, and the queue is counted at some time after it.
+		mark := w.Mark()
+		w.Compact(w.now)
+		for i := range writesEachSecond {
+			w.wait(lazily)
+			w.change(qps.State{Debts: []qps.Debt{{Limit: 1, Until: w.now.Steady.Add(time.Hour)}}})
+			if w.step(); i == writesEachSecond/2 && second%2 == 0 {
+				w.Counted(mark, len(w.queue))
+			}
+		}
+	}
+	w.requireRestored(w.queue)
+}
