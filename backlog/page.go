@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/golang/snappy"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
 )
@@ -16,7 +16,7 @@ import (
 //	format   uint8, 2
 //	id       uint64
 //	step     int64   the writer's wall clock less its steady one
-//	entries  one S2 block, which holds for each entry:
+//	entries  one Snappy block, which holds for each entry:
 //	    id, serial uint64; joined, expires, wake int64; persistent uint8;
 //	    the lengths of key, head and body, uint32 each; key; head; body
 //
@@ -85,7 +85,7 @@ func appendEntry(to []byte, e *Entry, withBody bool) []byte {
 type pageCodec struct{ buffer []byte }
 
 func (c *pageCodec) encode(id uint64, step time.Duration, entries []byte) []byte {
-	c.buffer = s2.Encode(c.buffer[:cap(c.buffer)], entries)
+	c.buffer = snappy.Encode(c.buffer[:cap(c.buffer)], entries)
 	data := append(make([]byte, 0, pageHeader+len(c.buffer)), pageFormat)
 	return append(order.AppendUint64(order.AppendUint64(data, id), uint64(step)), c.buffer...)
 }
@@ -105,10 +105,10 @@ func (c *pageCodec) decode(p Page) (openPage, error) {
 	if p.Data[0] > pageFormat {
 		return openPage{}, fmt.Errorf("%w, in format %d", ErrNewer, p.Data[0])
 	}
-	if n, err := s2.DecodedLen(p.Data[pageHeader:]); err != nil || n > maxEntriesBytes {
+	if n, err := snappy.DecodedLen(p.Data[pageHeader:]); err != nil || n > maxEntriesBytes {
 		return openPage{}, errNotAPage
 	}
-	entries, err := s2.Decode(c.buffer[:cap(c.buffer)], p.Data[pageHeader:])
+	entries, err := snappy.Decode(c.buffer[:cap(c.buffer)], p.Data[pageHeader:])
 	if err != nil {
 		return openPage{}, errNotAPage
 	}

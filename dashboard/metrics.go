@@ -42,7 +42,7 @@ func metricsOf(t admin.Totals) []metric {
 		flag("blocked", "1 while a resource alarm on the broker stops publishing.", t.Blocked),
 		counter("messages_received", "Messages read from the ingress queue.", t.Received),
 		counter("messages_released", "Messages delivered to their destination.", t.Released),
-		counter("messages_parked", "Messages moved to a backlog queue for a long wait.", t.Parked),
+		counter("messages_parked", "Messages written to a page, to wait in the broker.", t.Parked),
 		counter("messages_dead_lettered", "Messages moved to the dead queue.", t.DeadLettered),
 		counter("messages_expired", "Messages whose expiration ran out while they waited.", t.Expired),
 		counter("messages_refused", "Releases that a full destination refused; they are retried.", t.Refused),

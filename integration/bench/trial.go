@@ -81,7 +81,7 @@ type sender struct {
 // sender publishes with the given headers, and over them the options'.
 func (t *trial) sender(headers amqp.Table) *sender {
 	s := &sender{Source: t.Source(), options: t.options, headers: headers}
-	s.Size, s.Persistent = t.size, t.persistent
+	s.Size, s.Persistent, s.Noise = t.size, t.persistent, true
 	maps.Copy(s.headers, t.headers)
 	if t.priorities > 0 {
 		s.headers["qps-max-priority"] = max(1, t.priorities-1)

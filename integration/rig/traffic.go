@@ -3,6 +3,7 @@ package rig
 import (
 	"encoding/binary"
 	"maps"
+	"math/rand/v2"
 	"strconv"
 	"time"
 
@@ -48,20 +49,26 @@ type Source struct {
 	Size       int
 	Persistent bool
 	Priority   uint8
-	Sent       int
+	// Noise fills bodies with random bytes in place of zeros, so that they cannot be compressed.
+	Noise bool
+	Sent  int
 
-	next map[int]int
+	next  map[int]int
+	noise *rand.ChaCha8
 }
 
 // Source opens a confirming publisher of 256-byte transient messages.
 func (r *Rig) Source() *Source {
 	r.t.Helper()
-	return &Source{Publisher: r.Publisher(), Size: 256, next: map[int]int{}}
+	return &Source{Publisher: r.Publisher(), Size: 256, next: map[int]int{}, noise: rand.NewChaCha8([32]byte{})}
 }
 
 // Send publishes the key's next message with the given headers.
 func (s *Source) Send(key int, headers amqp.Table) {
 	msg := amqp.Publishing{Headers: amqp.Table{"qps-key": Key(key)}, Priority: s.Priority, Body: Stamp(key, s.next[key], s.Size)}
+	if s.Noise {
+		_, _ = s.noise.Read(msg.Body[StampSize:])
+	}
 	maps.Copy(msg.Headers, headers)
 	if s.Persistent {
 		msg.DeliveryMode = amqp.Persistent

@@ -35,6 +35,8 @@ type Channel struct {
 	window    *Window
 	prefetch  atomic.Int64
 	consumers int
+	// holding keeps acknowledgements back, so that a consumer fills up.
+	holding atomic.Bool
 
 	mu sync.Mutex
 	// deliveries have the tags after base. The first ready of them are not pending.
@@ -105,13 +107,30 @@ func (c *Channel) Unacked() int {
 	return c.unacked
 }
 
+func (c *Channel) nextTag() uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.base + uint64(len(c.deliveries)) + 1
+}
+
+func (c *Channel) unackedFrom(tag uint64) (n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i, d := range c.deliveries {
+		if d.status != acked && c.base+uint64(i)+1 >= tag {
+			n++
+		}
+	}
+	return n
+}
+
 // Flush sends the acknowledgements that are due, or all, and reports whether any are left.
 // A failure to send closes the channel, which its reader reports.
 func (c *Channel) Flush(all bool) (left bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.done == 0 {
-		return false
+	if c.done == 0 || c.holding.Load() && !all {
+		return c.done > 0
 	}
 	waited := time.Since(c.doneSince)
 	if c.ready > 0 && (all || waited >= ackDelay/2 || c.ready >= c.Prefetch()/8) {

@@ -2,6 +2,7 @@ package consume
 
 import (
 	"cmp"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -14,6 +15,24 @@ const (
 	prefetchBytes              = 8 << 20
 )
 
+// cancelInOrder cancels a consumer, whose first delivery had the given tag, when nothing is on
+// its way to it. A quorum queue before RabbitMQ 4 would take that back, and deliver it out of order.
+func (c *Channel) cancelInOrder(queue, name string, first uint64) error {
+	c.holding.Store(true)
+	defer c.holding.Store(false)
+	for c.unackedFrom(first) < c.Prefetch() {
+		q, err := c.ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		if err != nil {
+			return err
+		}
+		if q.Messages == 0 && q.Consumers > 0 {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return c.ch.Cancel(name, false)
+}
+
 // Stream hands over a queue's messages, in order, until the channel or the queue is gone.
 func (c *Channel) Stream(queue string, take func(*amqp.Delivery)) error {
 	// typicalBytes is a moving average.
@@ -25,6 +44,7 @@ func (c *Channel) Stream(queue string, take func(*amqp.Delivery)) error {
 		}
 		// A consumer's prefetch is fixed, so one that no longer suits is replaced.
 		var cancelled chan error
+		first := c.nextTag()
 		for d := range deliveries {
 			if err := c.track(&d); err != nil {
 				return err
@@ -36,7 +56,7 @@ func (c *Channel) Stream(queue string, take func(*amqp.Delivery)) error {
 			fit := min(max(prefetchBytes/typicalBytes, 2), maxPrefetch)
 			if cancelled == nil && (fit >= 2*prefetch || fit <= prefetch/2 || fit == maxPrefetch && typicalBytes < prefetchBytes/maxPrefetch/2 && prefetch < fit) {
 				cancelled = make(chan error, 1)
-				go func() { cancelled <- c.ch.Cancel(name, false) }()
+				go func() { cancelled <- c.cancelInOrder(queue, name, first) }()
 			}
 		}
 		if cancelled == nil {

@@ -66,7 +66,9 @@ func (w *writer) step() bool {
 	}
 	superseded := w.TakeSuperseded()
 	if superseded > 0 {
-		w.queue = w.queue[min(superseded, len(w.queue)):]
+		for n := superseded; n > 0 && len(w.queue) > 0 && numberOf(w.queue[0]) < w.FirstKept(); n-- {
+			w.queue = w.queue[1:]
+		}
 		w.Removed()
 	}
 	return len(bodies)+superseded > 0
