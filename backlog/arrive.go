@@ -76,8 +76,9 @@ func (b *Backlog) enlist(id rowID, e *Entry, priority int, lifo bool) {
 	if len(s) > 0 {
 		lifo = isLIFO(s[0].first)
 	}
-	if b.recovery != nil {
-		since = b.recovery.firstID
+	if b.recovery != nil || b.table.row(id).flags&cutOff != 0 {
+		// The serials after an earlier owner's may be taken by entries that are yet to be found.
+		since = b.firstID
 	}
 	if k := b.keyAt(id); k != nil && k.refused {
 		since, k.refused = e.ID, false
@@ -105,7 +106,7 @@ func (b *Backlog) join(id rowID, m *message) {
 	if b.load(k, m); filled && !k.atHand(1) {
 		b.scheduler.Reset(nil, k.limiter)
 	}
-	if !b.unready(r) {
+	if b.scheduler.Wake(k.limiter); !b.unready(r) {
 		b.scheduler.Advance()
 	}
 	switch {

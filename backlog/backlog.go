@@ -73,9 +73,9 @@ type Backlog struct {
 	open      Opener
 	scheduler *qps.Scheduler
 	now       qps.Time
-	// lastID numbers messages and pages.
-	lastID   uint64
-	stopping bool
+	// Messages and pages are numbered from firstID, so far up to lastID.
+	firstID, lastID uint64
+	stopping        bool
 
 	table table
 	// keys are those that have a message in memory, and touched those to look at again.
@@ -139,6 +139,7 @@ type Conditions struct {
 func (b *Backlog) SetConditions(c Conditions) {
 	if b.store.Importing && !c.Importing {
 		b.sweepAll()
+		b.effects.SummaryChanged = true
 	}
 	b.store.Conditions = c
 }

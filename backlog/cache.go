@@ -15,6 +15,8 @@ const (
 	timePerMessage, timePerByte = 30 * time.Microsecond, 6 * time.Nanosecond
 	// messageOverhead is the memory of a message that has not been decoded, without its payload.
 	messageOverhead = 300
+	// keyOverhead is the memory of an open key.
+	keyOverhead = 1400
 	// smallMessage is a size for which there is room even when large ones have filled the cache.
 	smallMessage = 64 << 10
 )
@@ -59,7 +61,7 @@ func (b *Backlog) outlookOf(id rowID, e *Entry, size int) outlook {
 }
 
 func (b *Backlog) freeBytes() int {
-	free := b.tuning.CacheBytes - b.cache.bytes
+	free := b.tuning.CacheBytes - b.cache.bytes - len(b.keys)*keyOverhead
 	if k := b.cache.overdrawn; k != nil {
 		free += k.bytes
 	}

@@ -16,7 +16,10 @@ func (b *Backlog) Loaded(r *Read, pages []Page) (strays int, err error) {
 	t, q := &b.store.tiers[r.From.Tier], b.keyQueues.byKey[r.From.Key]
 	recovering := b.recovery != nil && b.recovery.reads(r.From, q)
 	if len(pages) == 0 && q == nil && !recovering {
-		return 0, ErrPageLost
+		if !t.doubted {
+			return 0, ErrPageLost
+		}
+		t.doubted = false
 	}
 	for _, stored := range pages {
 		opened, err := b.store.decoder.decode(stored)
@@ -26,7 +29,8 @@ func (b *Backlog) Loaded(r *Read, pages []Page) (strays int, err error) {
 			strays++
 			continue
 		}
-		r.oldest = min(r.oldest, opened.id)
+		// What this owner writes as a lone page, an earlier one with larger pages may have packed.
+		r.oldest, opened.keepAbove = min(r.oldest, opened.id), b.tuning.PageBytes/2
 		if q != nil {
 			b.keyPageLoaded(q, r, &opened, recovering)
 		} else if err := b.tierPageLoaded(t, r, &opened); err != nil {
@@ -67,11 +71,17 @@ func (b *Backlog) tierPageLoaded(t *tier, r *Read, opened *openPage) error {
 
 // forward drops an entry that has been read, or writes it to where it waits next.
 func (b *Backlog) forward(e *Entry, r *Read) {
+	m := b.cache.parked[e.ID]
 	if b.dead.drops(e, r) {
+		if m != nil {
+			// It was purged in flight, and has no entry left to note as done.
+			m.page = nil
+			delete(b.cache.parked, e.ID)
+		}
 		return
 	}
 	b.showPeeks(e)
-	id, m := b.table.find(e.Key), b.cache.parked[e.ID]
+	id := b.table.find(e.Key)
 	switch {
 	case m != nil && m.state == inFlight:
 		b.keepCached(id, m, e, r)
@@ -107,7 +117,8 @@ func (b *Backlog) forwardWaiting(id rowID, e *Entry, r *Read) {
 		return
 	}
 	m := b.remember(e, &page{})
-	if b.load(b.openKey(id, e.Key), m); o.ahead > 0 {
+	b.load(b.openKey(id, e.Key), m)
+	if b.scheduler.Expect(m.key.limiter); o.ahead > 0 {
 		b.keepCached(id, m, e, r)
 		return
 	}

@@ -224,13 +224,13 @@ func (k *key) index(serial uint64) int {
 	return at
 }
 
-// load puts a message whose serial is in its row where the scheduler sees it.
+// load puts a message whose serial is in its row where the scheduler sees it, once that is told.
 func (b *Backlog) load(k *key, m *message) {
 	m.key, m.state = k, waiting
 	k.loaded = slices.Insert(k.loaded, k.index(m.Serial), m)
 	k.bytes += m.bytes
 	b.cache.bytes += m.bytes
-	b.lineChanged(k.id)
+	b.touch(k)
 }
 
 func (b *Backlog) unload(m *message) {

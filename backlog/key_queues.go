@@ -47,7 +47,7 @@ type keyQueue struct {
 	writes []*Write
 
 	// usableAt is Never until it has been declared.
-	usableAt, lastArrival, neededAt qps.Time
+	usableAt, lastArrival, neededAt, deleteAt qps.Time
 	// closed queues take no more. inUse ones are in the stored state.
 	closed, inUse, deleting bool
 	// checked counts what a new owner has read of it; nil once that is enough.
@@ -97,6 +97,9 @@ func (b *Backlog) queueFor(id rowID, e *Entry, r *Read, o outlook) *queue {
 	case q.usableAt > b.now:
 		// It comes back when the queue can take it.
 		return &b.timerFor(b.now.Add(farOff)).queue
+	case q.empty() && e.Serial < q.End:
+		// The stored state may still say that the queue holds that serial.
+		return timer
 	case q.empty() && (r.From.Tier == arrivalTier || b.now.Sub(q.lastArrival) > trustAfter/2):
 		q.First, q.End, q.unread, q.next = e.Serial, e.Serial, e.Serial, e.Serial
 	case e.Serial != q.next:
@@ -131,10 +134,15 @@ func (b *Backlog) FoundEmpty(id Queue) {
 	}
 }
 
-// Deleted reports that a key queue has been dealt with. Unless that went
-// smoothly, a replica may be left that would join another queue of its name.
-func (b *Backlog) Deleted(id Queue, smoothly bool) {
-	if delete(b.keyQueues.byKey, id.Key); !smoothly {
+// Deleted reports whether a key queue is gone. If that is doubtful, a replica may
+// be left that would join another queue of its name.
+func (b *Backlog) Deleted(id Queue, gone, doubtful bool) {
+	if q := b.keyQueues.byKey[id.Key]; gone {
+		delete(b.keyQueues.byKey, id.Key)
+	} else {
+		q.deleting, q.deleteAt = false, b.now.Add(time.Second)
+	}
+	if doubtful {
 		b.keyQueues.generation++
 	}
 }
@@ -173,6 +181,8 @@ func (b *Backlog) tendKeyQueues() qps.Time {
 			q.neededAt = b.now
 		} else if due := q.neededAt.Add(keepEmpty); due > b.now && !q.closed {
 			next = min(next, due)
+		} else if q.deleteAt > b.now {
+			next = min(next, q.deleteAt)
 		} else {
 			q.closed, q.deleting, q.inUse, b.effects.SummaryChanged = true, true, false, true
 			b.effects.Deletes = append(b.effects.Deletes, q.Queue)
@@ -219,6 +229,9 @@ func (b *Backlog) keyPageLoaded(q *keyQueue, r *Read, opened *openPage, recoveri
 			q.unread++
 			b.shiftTimes(&e, opened, q.pages < 0)
 			b.forward(&e, r)
+		} else if q.pages < 0 && q.First <= e.Serial && e.Serial < q.unread {
+			// An owner that was cut off had it when this one read the front of the queue.
+			b.inherit(&e, r, opened)
 		}
 	}
 }

@@ -133,6 +133,15 @@ func TestAnOverrideAppliesToWhatWaits(t *testing.T) {
 	requireTimes(t, w.times("k"), 0, 61*sec, 62*sec, 63*sec, 63*sec+time.Hour)
 }
 
+func TestClearingAnOverrideForgivesNoDebt(t *testing.T) {
+	w := exactWorld(t)
+	w.send(0, 2, 0, amqp.Table{"qps-key": "k", "qps-rate": "1/h"})
+	w.steer(10*sec, "k", qps.Override(header.Pace{Interval: float64(30 * time.Minute), Burst: 1}))
+	w.steer(20*sec, "k", qps.Override(header.Pace{}))
+	w.run()
+	requireTimes(t, w.times("k"), 0, 30*time.Minute+10*sec)
+}
+
 func TestASharedLimitIsOneThingInAnyLetterCase(t *testing.T) {
 	w := exactWorld(t)
 	w.steer(0, "OpenAI", qps.Pause(qps.Never))

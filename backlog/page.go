@@ -1,6 +1,7 @@
 package backlog
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -96,6 +97,8 @@ type openPage struct {
 	step    time.Duration
 	entries []byte
 	body    []byte
+	// keepAbove is the size from which an entry's body must outlast the codec's buffer.
+	keepAbove int
 }
 
 func (c *pageCodec) decode(p Page) (openPage, error) {
@@ -123,7 +126,7 @@ func (c *pageCodec) decode(p Page) (openPage, error) {
 		}
 		rest = rest[entryPrefix+key+head+body:]
 	}
-	return openPage{order.Uint64(p.Data[1:]), time.Duration(order.Uint64(p.Data[9:])), entries, p.Body}, nil
+	return openPage{order.Uint64(p.Data[1:]), time.Duration(order.Uint64(p.Data[9:])), entries, p.Body, maxEntriesBytes}, nil
 }
 
 func entryLengths(entry []byte) (key, head, body int) {
@@ -145,6 +148,8 @@ func (p *openPage) next(e *Entry) bool {
 	e.Head, e.Body, p.entries = data[key:key+head], data[key+head:key+head+body], data[key+head+body:]
 	if p.body != nil {
 		e.Body = p.body
+	} else if e.size() > p.keepAbove {
+		e.Body = bytes.Clone(e.Body)
 	}
 	return true
 }

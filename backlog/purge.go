@@ -49,8 +49,8 @@ func (b *Backlog) Purge(key string) (purged int) {
 	}
 	b.table.take(id, run{0, math.MaxUint64})
 	b.table.countDelayed(id, -int(r.delayed))
-	if q := b.keyQueues.byKey[key]; q != nil && !q.Unreachable {
-		q.closed, q.First, q.unread, b.effects.SummaryChanged = true, q.next, q.next, true
+	if q := b.keyQueues.byKey[key]; q != nil {
+		q.closed, q.First, q.unread, b.effects.SummaryChanged = true, max(q.next, q.End), q.next, true
 	}
 	b.dead.purged[key] = b.lastID
 	b.effects.Changes.Purges = append(b.effects.Changes.Purges, Purge{key, b.lastID})

@@ -17,8 +17,6 @@ type recovery struct {
 	trusted bool
 	// largest bounds the pages in the tiers.
 	largest int
-	// firstID is the lowest that this owner gives.
-	firstID uint64
 	// seen has the ids met so far, since a crash can leave an entry in two pages.
 	seen roaring64.Bitmap
 	// done are the ids that were noted as done.
@@ -36,10 +34,10 @@ type checked struct {
 }
 
 // parkedHash is part of the stored format.
-func parkedHash(identity string) uint64 { return xxhash.Sum64String(identity) }
+func parkedHash(identity []byte) uint64 { return xxhash.Sum64(identity) }
 
 func (r *recovery) mayHold(key string) bool {
-	_, found := slices.BinarySearch(r.parked, parkedHash(identity(key)))
+	_, found := slices.BinarySearch(r.parked, parkedHash([]byte(identity(key))))
 	return found || !r.trusted
 }
 
@@ -56,7 +54,7 @@ func (r *recovery) reads(from Queue, q *keyQueue) bool {
 func (b *Backlog) Recover(last Summary, trusted bool) {
 	r := b.recovery
 	slices.Sort(r.parked)
-	r.firstID = b.lastID
+	b.firstID = b.lastID
 	b.skipIDs(last.LastID)
 	r.trusted, r.largest = trusted, max(last.Largest, b.tuning.PageBytes)
 	for _, stored := range last.KeyQueues {
@@ -74,11 +72,12 @@ func (b *Backlog) Recover(last Summary, trusted bool) {
 // skipIDs keeps this owner's ids above those of earlier ones. They start from the
 // time in microseconds and rise more slowly, so this matters only if the clock is behind.
 func (b *Backlog) skipIDs(known uint64) {
-	// The last owner may have given out some more, or none but from this same known one.
+	// The last owner may have used some that it did not record. The spread keeps
+	// apart two owners in a row that both start from the same known id.
 	const unrecorded, spread = 1 << 20, 1 << 26
-	if r := b.recovery; r.firstID < known+unrecorded {
+	if b.firstID < known+unrecorded {
 		b.lastID = max(b.lastID, known) + unrecorded + uint64(b.now/1000)%spread
-		r.firstID = b.lastID
+		b.firstID = b.lastID
 	}
 }
 
@@ -110,7 +109,7 @@ func (b *Backlog) advanceRecovery() {
 		}
 	}
 	// An entry that is done may come back until its page has been acknowledged.
-	if slices.Contains(r.read[:], false) || slices.ContainsFunc(b.store.reads, func(read *Read) bool { return read.oldest < r.firstID }) {
+	if slices.Contains(r.read[:], false) || slices.ContainsFunc(b.store.reads, func(read *Read) bool { return read.oldest < b.firstID }) {
 		return
 	}
 	for _, id := range r.done {

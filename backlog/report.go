@@ -1,6 +1,7 @@
 package backlog
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strings"
@@ -82,7 +83,15 @@ func (b *Backlog) Largest(filter string, most int) (reports []Report, matched in
 		}
 	}
 	for id := rowID(1); id <= b.table.last; id++ {
-		if r := b.table.row(id); r.count+r.delayed > 0 {
+		r := b.table.row(id)
+		if size := r.count + r.delayed; size == 0 {
+			continue
+		} else if name := b.table.identityOf(id); len(name) <= shortName && last != nil && (size < last.size || size == last.size && string(name) > last.name) {
+			// Most rows can be passed over without a copy of their name.
+			if bytes.Contains(name, []byte(filter)) {
+				matched++
+			}
+		} else {
 			consider(candidate{b.table.name(id), id, r.count + r.delayed})
 		}
 	}

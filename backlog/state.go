@@ -27,7 +27,9 @@ type Purge struct {
 type Summary struct {
 	LastID uint64
 	// Largest bounds the tiers' pages, if any is larger than usual.
-	Largest   int
+	Largest int
+	// Importing is as in Conditions.
+	Importing bool
 	KeyQueues []KeyQueue
 }
 
@@ -44,7 +46,7 @@ func (s *State) Len() int {
 
 // Summary is up to date with the last Effects.
 func (b *Backlog) Summary() Summary {
-	s := Summary{LastID: b.lastID, Largest: b.store.largest}
+	s := Summary{LastID: b.lastID, Largest: b.store.largest, Importing: b.store.Importing}
 	for _, q := range b.keyQueues.sorted() {
 		if q.inUse {
 			s.KeyQueues = append(s.KeyQueues, q.KeyQueue)
@@ -58,7 +60,7 @@ func (b *Backlog) Snapshot(part int) State {
 	s := State{State: b.scheduler.Snapshot(part)}
 	for id := rowID(part + 1); id <= b.table.last; id += qps.Parts {
 		if b.table.row(id).flags&listed != 0 {
-			s.Parked = append(s.Parked, parkedHash(*b.table.identityOf(id)))
+			s.Parked = append(s.Parked, parkedHash(b.table.identityOf(id)))
 		}
 	}
 	if part == 0 {

@@ -68,8 +68,8 @@ type Read struct {
 
 	queue *queue
 	bytes int
-	// writes counts the pages that must be stored before it is acknowledged.
-	writes int
+	// awaited counts what must finish before it is acknowledged: its loading, and each write of its entries.
+	awaited int
 	// oldest is the lowest id of its pages, and dropped the entries in them that were done.
 	oldest  uint64
 	dropped []uint64
@@ -139,7 +139,7 @@ func (b *Backlog) noteParked(id rowID, q *queue) {
 	}
 	if r.flags&listed == 0 {
 		r.flags |= listed
-		b.effects.Changes.Parked = append(b.effects.Changes.Parked, parkedHash(*b.table.identityOf(id)))
+		b.effects.Changes.Parked = append(b.effects.Changes.Parked, parkedHash(b.table.identityOf(id)))
 	}
 }
 
@@ -262,8 +262,7 @@ func (b *Backlog) finishWrite(w *Write) {
 }
 
 func (b *Backlog) read(q *queue, pages, bytes int) *Read {
-	// The one write stands for the loading.
-	r := &Read{From: q.id, Pages: pages, queue: q, bytes: bytes, writes: 1}
+	r := &Read{From: q.id, Pages: pages, queue: q, bytes: bytes, awaited: 1}
 	q.reading, q.unacked = true, q.unacked+1
 	b.store.reads, b.effects.Reads = append(b.store.reads, r), append(b.effects.Reads, r)
 	return r
@@ -272,12 +271,12 @@ func (b *Backlog) read(q *queue, pages, bytes int) *Read {
 // awaits keeps a read unacknowledged until a write is stored.
 func (r *Read) awaits(w *Write) {
 	if n := len(w.reads); n == 0 || w.reads[n-1] != r {
-		w.reads, r.writes = append(w.reads, r), r.writes+1
+		w.reads, r.awaited = append(w.reads, r), r.awaited+1
 	}
 }
 
 func (b *Backlog) finishPartOf(r *Read) {
-	if r.writes--; r.writes == 0 {
+	if r.awaited--; r.awaited == 0 {
 		b.effects.Acks = append(b.effects.Acks, r)
 	}
 }

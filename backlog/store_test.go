@@ -64,6 +64,7 @@ func TestACrowdUsesItsCommonLimit(t *testing.T) {
 			w.requireNothingLost()
 			w.requireOrder()
 			require.Greater(t, w.share(limitID{"account", headers["qps-rate"] != nil}), 0.985)
+			require.Less(t, w.bytesWritten/len(w.sent), 1000, "bytes written for each message")
 			require.Less(t, w.times("free")[0], 5*sec+slack)
 			require.LessOrEqual(t, w.mostBytes, 2*w.tuning.CacheBytes)
 		}

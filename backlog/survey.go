@@ -75,13 +75,16 @@ func (b *Backlog) fetch(id rowID) qps.Time {
 		return at
 	}
 	_, late := b.sweepingOrBehind()
-	if !late && b.wants(k, o, 0, horizon) && !b.inKeyQueue(id, ahead) {
+	if !late && b.freeBytes() > 0 && b.wants(k, o, keyOverhead, horizon) && !b.inKeyQueue(id, ahead) {
 		b.sweep(r.tiers, false)
 	}
 	return b.now.Add(fetchLead)
 }
 
 func (b *Backlog) inKeyQueue(id rowID, ahead int) bool {
+	if len(b.keyQueues.byKey) == 0 {
+		return false
+	}
 	q := b.keyQueues.byKey[b.table.name(id)]
 	if q == nil {
 		return false
@@ -93,7 +96,7 @@ func (b *Backlog) inKeyQueue(id rowID, ahead int) bool {
 // Steer applies a command to the key, lock and shared limit that have a name, and reports whether it changed anything.
 func (b *Backlog) Steer(name string, command qps.Command) bool {
 	id := b.table.find(name)
-	if !b.scheduler.Steer(name, command, func(key string) bool { return b.table.find(key) != 0 }) {
+	if !b.scheduler.Steer(name, command, b.standingOf) {
 		return false
 	}
 	// Forecasts under a lock or shared limit follow it by themselves.
@@ -102,6 +105,13 @@ func (b *Backlog) Steer(name string, command qps.Command) bool {
 		b.reforecast(id, name)
 	}
 	return true
+}
+
+func (b *Backlog) standingOf(key string) (st qps.Standing, hasMessages bool) {
+	if id := b.table.find(key); id != 0 {
+		return b.standing(id), true
+	}
+	return st, false
 }
 
 // reforecast follows a change in a key's steering.

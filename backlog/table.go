@@ -10,7 +10,7 @@ import (
 
 const (
 	bucketCount = 1 << 19
-	chunkRows   = 1 << 10
+	chunkRows   = 1 << 9
 	// A longer key is known by a digest, and kept whole only while they all fit in maxLongNames.
 	shortName    = 64
 	maxLongNames = 16 << 20
@@ -26,6 +26,8 @@ type row struct {
 	// count is its waiting messages, and delayed those whose x-delay still runs.
 	count, delayed uint32
 	next           rowID
+	// nameAt is the place of its identity in its chunk's names.
+	nameAt uint16
 	// tiers may hold its entries.
 	tiers tierSet
 	flags rowFlags
@@ -70,9 +72,32 @@ type table struct {
 }
 
 type chunk struct {
-	// names come first, so that the collector stops after them.
-	names [chunkRows]string
+	// names has, from index 1, the length and then the bytes of each row's identity, and of some that are gone.
+	names []byte
 	rows  [chunkRows]row
+}
+
+func (c *chunk) name(r *row) []byte { return c.names[r.nameAt+1:][:c.names[r.nameAt]] }
+
+// add makes room by leaving out the names that are gone.
+func (c *chunk) add(r *row, name string) {
+	if len(c.names)+1+len(name) > cap(c.names) {
+		needed := 2 + len(name)
+		for i := range c.rows {
+			if c.rows[i].nameAt != 0 {
+				needed += 1 + len(c.name(&c.rows[i]))
+			}
+		}
+		names := make([]byte, 1, needed+needed/4+1024)
+		for i := range c.rows {
+			if old := &c.rows[i]; old.nameAt != 0 {
+				name := c.name(old)
+				old.nameAt, names = uint16(len(names)), append(append(names, byte(len(name))), name...)
+			}
+		}
+		c.names = names
+	}
+	r.nameAt, c.names = uint16(len(c.names)), append(append(c.names, byte(len(name))), name...)
 }
 
 func newTable() table {
@@ -93,12 +118,12 @@ func identity(key string) string {
 
 func (t *table) row(id rowID) *row { return &t.chunks[id/chunkRows].rows[id%chunkRows] }
 
-// identityOf points at "" for a row that is not in use.
-func (t *table) identityOf(id rowID) *string { return &t.chunks[id/chunkRows].names[id%chunkRows] }
+// identityOf lasts until a row is added.
+func (t *table) identityOf(id rowID) []byte { return t.chunks[id/chunkRows].name(t.row(id)) }
 
 func (t *table) name(id rowID) string {
-	if name := *t.identityOf(id); len(name) <= shortName || t.longNames[id] == "" {
-		return name
+	if name := t.identityOf(id); len(name) <= shortName || t.longNames[id] == "" {
+		return string(name)
 	}
 	return t.longNames[id]
 }
@@ -106,7 +131,7 @@ func (t *table) name(id rowID) string {
 // link points at the id of the row with that identity, which is 0 if there is none.
 func (t *table) link(identity string) *rowID {
 	link := &t.buckets[maphash.String(t.seed, identity)%bucketCount]
-	for *link != 0 && *t.identityOf(*link) != identity {
+	for *link != 0 && string(t.identityOf(*link)) != identity {
 		link = &t.row(*link).next
 	}
 	return link
@@ -125,7 +150,8 @@ func (t *table) findOrAdd(key string) (id rowID, added bool) {
 	} else if t.last, id = t.last+1, t.last+1; int(id/chunkRows) == len(t.chunks) {
 		t.chunks = append(t.chunks, new(chunk))
 	}
-	*link, *t.row(id), *t.identityOf(id) = id, row{}, name
+	*link, *t.row(id) = id, row{}
+	t.chunks[id/chunkRows].add(t.row(id), name)
 	if t.used++; len(key) > shortName && t.longBytes < maxLongNames {
 		t.longNames[id] = key
 		t.longBytes += len(key)
@@ -136,11 +162,11 @@ func (t *table) findOrAdd(key string) (id rowID, added bool) {
 // remove frees a row that has no messages.
 func (t *table) remove(id rowID) {
 	r, name := t.row(id), t.identityOf(id)
-	if *t.link(*name) = r.next; len(*name) > shortName {
+	if *t.link(string(name)) = r.next; len(name) > shortName {
 		t.longBytes -= len(t.longNames[id])
 		delete(t.longNames, id)
 	}
-	*r, *name, t.free = row{next: t.free}, "", id
+	*r, t.free = row{next: t.free}, id
 	if t.used--; t.used == 0 && len(t.chunks) > 1 {
 		t.chunks, t.last, t.free = nil, 0, 0
 	}

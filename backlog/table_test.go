@@ -39,7 +39,7 @@ func TestTableIsAMapOfSets(t *testing.T) {
 			key := keys[rapid.IntRange(0, len(keys)-1).Draw(t, "key")]
 			id, added := rows.findOrAdd(key)
 			if require.Equal(t, model[key] == nil, added); added {
-				require.Zero(t, *rows.row(id), "nothing is left of the row's last key")
+				require.Equal(t, row{nameAt: rows.row(id).nameAt}, *rows.row(id), "nothing is left of the row's last key")
 				model[key] = &tableModelRow{id: id, serials: serialsModel{}}
 			}
 			require.Equal(t, model[key].id, id)

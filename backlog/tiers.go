@@ -1,6 +1,7 @@
 package backlog
 
 import (
+	"slices"
 	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
@@ -44,6 +45,8 @@ type tier struct {
 	sweepBegan qps.Time
 	// A sweep is asked for at sweepAt, or 0. It starts no sooner than rested.
 	sweepAt, rested qps.Time
+	// doubted is true if it may have pages that this owner did not write.
+	doubted bool
 }
 
 // timerFor is the longest tier that brings an entry back in time.
@@ -109,6 +112,9 @@ func (b *Backlog) readTiers() qps.Time {
 		if t.reading || b.recovery != nil && !b.recovery.read[i] || !b.mayRead(t) {
 			continue
 		}
+		if t.doubted = t.doubted && len(t.pages) == 0; t.doubted {
+			b.read(&t.queue, 1, 0)
+		}
 		count, bytes := 0, 0
 		for _, p := range t.pages[:min(len(t.pages), maxPagesRead)] {
 			if due := b.dueAt(t, p); count >= early && due > b.now {
@@ -127,14 +133,21 @@ func (b *Backlog) readTiers() qps.Time {
 	return next
 }
 
+// FoundPages reports that a tier counts as not empty. Pages can come back to it late, from an owner that was cut off.
+func (b *Backlog) FoundPages(tier int) {
+	t := &b.store.tiers[tier]
+	t.doubted = t.doubted || len(t.pages) == 0 && !t.reading && b.recovery == nil
+}
+
 func (b *Backlog) mayRead(t *tier) bool {
+	full := slices.ContainsFunc(b.store.refused, func(w *Write) bool { return !w.Lone }) || len(b.store.refused) > 2
 	switch {
-	case t.id.Tier == arrivalTier && len(b.store.refused) > 0:
+	case t.id.Tier == arrivalTier && full:
 		// The tiers are full, so new messages stay in ingress.
 		return false
 	case t.id.Tier >= firstTimer && b.congested():
 		return false
-	case len(b.store.refused) > 0:
+	case full:
 		// Only reading makes room.
 		return t.unacked == 0
 	}

@@ -1,6 +1,7 @@
 package backlog_test
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"fmt"
@@ -83,6 +84,8 @@ type world struct {
 	refuses      func(*job) bool
 	refusesPage  func(backlog.Queue) bool
 	refusesQueue bool
+	// cutOff makes key queues unreachable for the next owner.
+	cutOff       bool
 	silent       func(*job) bool
 	stalledUntil qps.Time
 	// crashAfter, if above 0, counts down the broker's answers until a crash.
@@ -231,7 +234,7 @@ func (w *world) takeOver() {
 	w.owner = owner{next: w.now, since: map[int]qps.Time{}, last: map[string]qps.Time{}}
 	w.b = backlog.New(w.tuning, func(e *backlog.Entry) backlog.Content {
 		j := w.sent[binary.BigEndian.Uint32(e.Head)]
-		if len(e.Body) != j.bytes || e.Key != j.spec.Key {
+		if !bytes.Equal(e.Body, zeros[:j.bytes]) || e.Key != j.spec.Key {
 			require.Fail(w.t, "an entry has changed")
 		}
 		return j.read(e.Joined, e.Expires)
@@ -255,6 +258,9 @@ func (w *world) takeOver() {
 	}
 	for _, c := range w.commands {
 		c.given = false
+	}
+	for i := range found.KeyQueues {
+		found.KeyQueues[i].Unreachable = w.cutOff
 	}
 	w.b.Recover(found.Summary, found.Trusted)
 }
@@ -408,7 +414,7 @@ func (w *world) storeState() qps.Time {
 		w.after("acks", 0, func() { w.b.Acked(r) })
 	}
 	for id := range w.gatedDeletes.Open(w.journal) {
-		w.request("pages", w.latency, func() { delete(w.queues, id) }, func() { w.b.Deleted(id, true) })
+		w.request("pages", w.latency, func() { delete(w.queues, id) }, func() { w.b.Deleted(id, true, false) })
 	}
 	for c := range w.gatedCommands.Open(w.journal) {
 		w.commands = slices.DeleteFunc(w.commands, func(other *command) bool { return other == c })

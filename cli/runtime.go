@@ -11,7 +11,7 @@ import (
 
 const (
 	// memoryLimit makes the collector work harder before a small container is killed.
-	memoryLimit = 200<<20 + ballast
+	memoryLimit = 220<<20 + ballast
 	gcPercent   = 60
 	// ballast keeps the collector from running every thousand messages on a small heap.
 	// Memory that is never touched counts toward its target, but not toward the process.

@@ -3,6 +3,7 @@ package mgmt
 import (
 	"context"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,6 +14,8 @@ import (
 const DisconnectedTimeout = "consumer-disconnected-timeout"
 
 const disconnectedArgument = "x-" + DisconnectedTimeout
+
+var tierName = regexp.MustCompile(`_wait_\d+$`)
 
 // Survey is what Declare must fit in with. The zero value suits an empty vhost.
 type Survey struct {
@@ -43,12 +46,12 @@ func (s Survey) TakenOver() Survey { return Survey{late: s.late} }
 
 // FailsOverLate reports whether a fixed queue is declared without a DisconnectedTimeout. RabbitMQ 4.3
 // compares that on redeclaring, so a queue stays as it was made. One that is missing follows the
-// others, since an instance of the release that made them may declare it too.
+// others, since an instance of the release that made them may declare it too. That release has no tiers.
 func (s Survey) FailsOverLate(queue string) bool {
 	if late, exists := s.late[queue]; exists {
 		return late
 	}
-	return slices.Contains(slices.Collect(maps.Values(s.late)), true)
+	return !tierName.MatchString(queue) && slices.Contains(slices.Collect(maps.Values(s.late)), true)
 }
 
 // Prefix begins all of an installation's names, and none of another's.

@@ -155,21 +155,23 @@ func Resume() Command {
 func Override(pace header.Pace) Command { return func(st *Steering, _ Time) { st.Override = pace } }
 
 // Steer applies a command to the key, lock and shared limit that have a name, and
-// reports whether it changed anything. hasMessages says whether a key of some
-// name has any waiting. The caller must then Wake the key.
-func (s *Scheduler) Steer(name string, command Command, hasMessages func(key string) bool) bool {
+// reports whether it changed anything. standingOf finds a key that has messages.
+// The caller must then Wake the key.
+func (s *Scheduler) Steer(name string, command Command, standingOf func(key string) (Standing, bool)) bool {
 	shared := Control{Name: name, Shared: true}
 	id := shared.id()
-	if last := s.controls.shards[id.hash()%Parts][id]; last != nil && last.Name != name && s.limits[id] != nil &&
-		s.limits[limitID{name: last.Name}] == nil && !hasMessages(last.Name) {
-		// The earlier spelling meant the shared limit, and no key.
-		s.steer(Control{Name: last.Name}, func(st *Steering, _ Time) { *st = Steering{} })
+	if last := s.controls.shards[id.hash()%Parts][id]; last != nil && last.Name != name && s.limits[id] != nil {
+		if _, isKey := standingOf(last.Name); !isKey && s.limits[limitID{name: last.Name}] == nil {
+			// The earlier spelling meant the shared limit, and no key.
+			s.steer(Control{Name: last.Name}, func(st *Steering, _ Time) { *st = Steering{} }, Standing{})
+		}
 	}
-	changed := s.steer(Control{Name: name}, command)
-	return s.steer(shared, command) || changed
+	standing, _ := standingOf(name)
+	changed := s.steer(Control{Name: name}, command, standing)
+	return s.steer(shared, command, Standing{}) || changed
 }
 
-func (s *Scheduler) steer(c Control, command Command) (changed bool) {
+func (s *Scheduler) steer(c Control, command Command, closed Standing) (changed bool) {
 	l := s.acquire(c.id())
 	defer s.relinquish(l)
 	before := l.Steering
@@ -181,9 +183,11 @@ func (s *Scheduler) steer(c Control, command Command) (changed bool) {
 	s.changes.Controls = append(s.changes.Controls, c)
 	if c.Override != before.Override {
 		// Debt is cut to what the new pace could have run up.
-		n := l.need(l.stated)
-		n.Cost = max(n.Cost, 1)
-		s.cutDebt(l, s.now.Add(n.Headroom()+n.Price()))
+		n := l.need(cmp.Or(l.stated, header.Claim{Pace: header.Pace{Interval: closed.interval, Burst: float64(closed.burst)}}))
+		// A burst is at least 1, so without one the pace is not known.
+		if n.Cost = max(n.Cost, 1); n.Burst > 0 {
+			s.cutDebt(l, s.now.Add(n.Headroom()+n.Price()))
+		}
 	}
 	return true
 }

@@ -1,6 +1,7 @@
 package qps
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -82,21 +83,24 @@ func (s *Scheduler) Forecast(st Standing) Forecast {
 		return f
 	}
 	g := s.groups.byID[st.group]
-	ready, perShare := g.outlook(s.now)
-	share := float64(st.share)
+	ready, price := g.outlook(s.now)
+	// Both are in releases of the usual size.
+	ahead, size := 0.0, 1.0
+	if g.share > 0 {
+		ahead, size = max(0, st.tag-g.front-float64(st.share))/g.share, float64(st.share)/g.share
+	}
 	// Keys ahead may leave, so they count half.
-	f.Due = ready.Add(span(max(0, st.tag-g.front-share) * perShare / 2))
-	f.Gap = max(f.Gap, float64(g.members)*share*perShare)
+	f.Due = ready.Add(span(ahead * price / 2))
+	f.Gap = max(f.Gap, float64(g.members)*size*price)
 	f.Doubt = max(f.Doubt, f.Gap/2)
 	if g.waitsAt.id.maxReady > 0 {
-		f.Due = f.Due.Add(-span(destinationBurst * share * perShare))
+		f.Due = f.Due.Add(-span(destinationBurst * price))
 	}
 	return f
 }
 
-// outlook is when the group's limits next allow a release, and nanoseconds for each unit of share after that.
-func (g *group) outlook(now Time) (ready Time, perShare float64) {
-	var price float64
+// outlook is when the group's limits next allow a release, and the nanoseconds for each after that.
+func (g *group) outlook(now Time) (ready Time, price float64) {
 	for i := range g.waiters {
 		if w := &g.waiters[i]; w.limit.id.maxReady == 0 {
 			n := w.limit.need(w.claim)
@@ -106,16 +110,20 @@ func (g *group) outlook(now Time) (ready Time, perShare float64) {
 			ready = max(ready, n.outlook(now))
 		}
 	}
-	if g.waitsAt.id.maxReady > 0 {
+	switch {
+	case g.waitsAt.id.maxReady > 0:
 		price = max(price, g.meter.gap(now))
+	case g.waitsAt.groups > 1:
+		// Other groups may be taking most of the limit.
+		price = max(price, float64(now.Sub(max(g.meter.last, g.waitsAt.Resumes())))/2)
 	}
-	if ready == 0 {
-		ready = now
-	}
-	if g.share == 0 {
-		return ready, 0
-	}
-	return ready, price / g.share
+	return cmp.Or(ready, now), price
+}
+
+// round is about how long it takes for every member to have a turn.
+func (g *group) round(now Time) time.Duration {
+	_, price := g.outlook(now)
+	return span(float64(g.members) * price)
 }
 
 // Survey is to be called with the standing of every key now and then, and

@@ -51,6 +51,16 @@ func (s *Scheduler) Open(name string, line Line, standing Standing) *Key {
 // Wake tells the scheduler that a key's line or steering has changed.
 func (s *Scheduler) Wake(k *Key) { s.wake(&k.task) }
 
+// Expect is Wake for a message that its key's standing has allowed for. If the key
+// has only just been opened, and is paying off its own debt, nothing is looked at until that ends.
+func (s *Scheduler) Expect(k *Key) {
+	if st := k.standing; k.demand.head == nil && st.Known() && st.wait == WaitsOnOwnLimit && st.group == 0 && st.due > s.now {
+		s.wakeAt(&k.task, st.due)
+	} else {
+		s.Wake(k)
+	}
+}
+
 // Close stops looking at a key, none of whose releases may be unconfirmed.
 // Unless its line is empty, the standing must later go to Open or to Abandon.
 func (s *Scheduler) Close(k *Key) Standing {
@@ -86,6 +96,11 @@ func (k *Key) step(s *Scheduler) Time {
 		case !known:
 			s.standAside(k)
 			return Never
+		case at > s.now && k.standing.wait == WaitsOnOwnLimit && k.inCommon() && s.groupOf(k).round(s.now) > 2*at.Sub(s.now):
+			// Its debt ends long before its turn, so it need not be fetched just to take its place.
+			s.joinGroup(k)
+			s.standAside(k)
+			return at
 		case at > s.now:
 			s.leaveGroup(k)
 			return at

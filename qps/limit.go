@@ -58,7 +58,7 @@ type limit struct {
 	groups int
 	// leastCost is the lowest that a member of one has claimed.
 	leastCost float64
-	meter  meter
+	meter     meter
 }
 
 // acquire gives a limit one more user.

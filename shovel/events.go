@@ -29,11 +29,13 @@ type (
 		err   error
 	}
 	deleted struct {
-		queue    backlog.Queue
-		smoothly bool
+		queue          backlog.Queue
+		gone, doubtful bool
 	}
 	// foundEmpty is a key queue that the broker lists and counts as empty.
 	foundEmpty struct{ queue backlog.Queue }
+	// foundPages is a tier that counts as not empty.
+	foundPages struct{ tier int }
 	// probed has a destination's length.
 	probed struct {
 		queue   string
@@ -56,6 +58,7 @@ func (acked) isEvent()      {}
 func (declared) isEvent()   {}
 func (deleted) isEvent()    {}
 func (foundEmpty) isEvent() {}
+func (foundPages) isEvent() {}
 func (probed) isEvent()     {}
 func (counted) isEvent()    {}
 func (compacted) isEvent()  {}
@@ -101,9 +104,11 @@ func (o *owner) handle(e event) {
 			o.lease.Log.Warn("a deep backlog waits in the tiers, as it cannot have a queue of its own", "cause", e.err)
 		}
 	case deleted:
-		o.backlog.Deleted(e.queue, e.smoothly)
+		o.backlog.Deleted(e.queue, e.gone, e.doubtful)
 	case foundEmpty:
 		o.backlog.FoundEmpty(e.queue)
+	case foundPages:
+		o.backlog.FoundPages(e.tier)
 	case probed:
 		o.deliverer.probed(e.queue, e.missing, o.now)
 		o.backlog.Probed(e.queue, e.ready)
@@ -146,7 +151,11 @@ func (o *owner) handleOutcome(out *outgoing) {
 			o.deadLetters.sendAgain(o.releases, out, o.now)
 		}
 	case pageWrite:
-		if out.Outcome == publish.Confirmed || out.Outcome == publish.Refused || tag.To.Key != "" {
+		unfit := out.Outcome == publish.TooLarge && tag.Lone
+		if unfit && o.warned.due(o.now, time.Minute) {
+			o.lease.Log.Warn("a waiting message no longer fits the broker: raise its max_message_size", "reason", out.Reason)
+		}
+		if out.Outcome == publish.Confirmed || out.Outcome == publish.Refused || tag.To.Key != "" || unfit {
 			o.backlog.Written(tag.Write, out.Outcome == publish.Confirmed)
 		} else if !o.shrinkPages(out) {
 			o.lease.Fail(fmt.Errorf("parking in %s: the queue is gone %s", out.To.RoutingKey, out.Reason))

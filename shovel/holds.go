@@ -34,6 +34,7 @@ func (o *owner) startHolds(reader *message.Reader) error {
 			o.events.Put(hold{name, length, d.DeliveryTag})
 		}
 	}
+	// A few more may always be coming.
 	for more := true; more && err == nil; {
 		var batch consume.Batch
 		if batch, err = holds.Read(l.Names.Holds, holdBatch, holdBatchBytes); err == nil {
@@ -42,7 +43,7 @@ func (o *owner) startHolds(reader *message.Reader) error {
 		for i := range batch.Deliveries {
 			take(&batch.Deliveries[i])
 		}
-		more = len(batch.Deliveries) == holdBatch
+		more = len(batch.Deliveries) > holdBatch/100
 	}
 	if err == nil {
 		l.Start("reading "+l.Names.Holds, func() error { return holds.Stream(l.Names.Holds, take) })

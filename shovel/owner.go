@@ -192,7 +192,7 @@ func (o *owner) storeState() qps.Time {
 	for _, body := range bodies {
 		o.releases.Send(&outgoing{To: header.Route{RoutingKey: l.Names.State}, Content: state.Publishing(body), Tag: stateWrite{}})
 	}
-	if records := o.journal.TakeSuperseded(); records > 0 {
+	if records := o.journal.TakeSuperseded(); records > 0 && l.Held() {
 		kept := o.journal.FirstKept()
 		l.Start("compacting "+l.Names.State, func() error {
 			defer o.events.Put(compacted{})
@@ -206,7 +206,10 @@ func (o *owner) storeState() qps.Time {
 		o.store.Ack(r)
 	}
 	for q := range o.gatedDeletes.Open(o.journal) {
-		l.Go(func() { o.events.Put(deleted{q, o.store.Delete(q)}) })
+		l.Go(func() {
+			gone, doubtful := o.store.Delete(q, l.Held)
+			o.events.Put(deleted{q, gone, doubtful})
+		})
 	}
 	for tag := range o.gatedHolds.Open(o.journal) {
 		o.sources[fromHolds].Done(tag)
@@ -242,10 +245,9 @@ func (o *owner) compact() {
 // drain starts nothing new, parks what has arrived, and acknowledges what the broker goes on to confirm.
 func (o *owner) drain(stop context.Context) error {
 	fault := context.Cause(o.lease.Sound)
-	patience := drainOnFault
-	clean := fault == nil || errors.Is(fault, errRestart)
-	if clean || errors.Is(fault, session.ErrLeaseLapsed) {
-		patience = drainOnStop
+	patience, clean := drainOnStop, fault == nil || errors.Is(fault, errRestart)
+	if fault != nil {
+		patience = drainOnFault
 	}
 	o.backlog.Stop()
 	for deadline := time.Now().Add(patience); ; {

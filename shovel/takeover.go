@@ -26,7 +26,8 @@ import (
 const (
 	// apiPatience is how long a takeover waits for the management API, if the stored state says enough without it.
 	apiPatience = 700 * time.Millisecond
-	// lingerTime is how long the last owner's ingress connection may outlast its lease.
+	// lingerTime is how long the last owner's ingress connection may outlast its lease. What it has not
+	// acknowledged is older than the rest, so reading waits for the broker to take that back.
 	lingerTime = 15 * time.Second
 )
 
@@ -34,6 +35,8 @@ const (
 func (s *Service) takeOver(stop context.Context, lease *session.Lease) (*owner, error) {
 	ctx, cancel := lease.Until(stop)
 	defer cancel()
+	// A request has no other way to be cut short.
+	defer context.AfterFunc(stop, lease.Control.Abort)()
 	o := &owner{
 		lease: lease, service: s, events: mailbox.New[event](), arrivals: mailbox.New[arrival](),
 		opens: lease.WonAt.Add(session.LeaseTime + qps.Settling), now: lease.Clock.Now(),
@@ -47,7 +50,7 @@ func (s *Service) takeOver(stop context.Context, lease *session.Lease) (*owner, 
 	o.audit = audit.New(lease.API, audit.Installation{
 		Names: lease.Names, Vhost: lease.Config.Vhost(), QueueType: lease.QueueType, Survey: lease.Survey, BrokerVersion: version,
 	}, lease.Problems, lease.Log)
-	listing, err := o.inspectVhost(ctx, found.Trusted && !migrate.Needed(lease.Listing))
+	listing, err := o.inspectVhost(ctx, found.Trusted && !found.Importing && !migrate.Needed(lease.Listing))
 	if err != nil {
 		return nil, err
 	}
@@ -164,23 +167,24 @@ func (o *owner) startIngress(ctx context.Context, reader *message.Reader, listin
 	arrive := func(from source, m *message.Message, tag uint64) {
 		o.arrivals.Put(arrival{m, backlog.Receipt{Source: int(from), Tag: tag}})
 	}
-	l.Start("reading "+l.Names.Replay, func() error {
-		return replay.Stream(l.Names.Replay, func(d *amqp.Delivery) { arrive(fromReplay, reader.Replayed(d), d.DeliveryTag) })
-	})
-
 	// A record of this format keeps an earlier release from taking over half way.
 	o.importing = migrate.Needed(listing)
 	o.journal.Append(backlog.State{}, o.importing)
 	l.Start("reading "+l.Names.Ingress, func() error {
-		awaitNoConsumer(l.Session, l.Names.Ingress)
+		// The last owner's ingress connection reads both, and only the replay queue while it imports.
+		for deadline := time.Now().Add(lingerTime); hasConsumer(l.Session, l.Names.Replay) || hasConsumer(l.Session, l.Names.Ingress); {
+			if time.Now().After(deadline) && !migrate.Needed(listing) || !session.Sleep(l.Open, 50*time.Millisecond) {
+				break
+			}
+		}
+		l.Start("reading "+l.Names.Replay, func() error {
+			return replay.Stream(l.Names.Replay, func(d *amqp.Delivery) { arrive(fromReplay, reader.Replayed(d), d.DeliveryTag) })
+		})
 		if migrate.Needed(listing) {
-			// Reading a batch may take more than the window.
-			o.ingress.Throttle(func() {})
 			take := func(m *message.Message, tag uint64) { arrive(fromIngress, m, tag) }
-			if err := (migrate.Import{Session: l.Session, Reader: reader, Channel: ingress, PurgedAt: found.PurgedAt, Take: take}).Run(listing); err != nil {
+			if err := (migrate.Import{Session: l, Reader: reader, Channel: ingress, PurgedAt: found.PurgedAt, Take: take}).Run(listing); err != nil {
 				return err
 			}
-			o.ingress.Throttle(func() { window.Await(l.Open) })
 			o.events.Put(imported{})
 		}
 		return ingress.Stream(l.Names.Ingress, func(d *amqp.Delivery) { arrive(fromIngress, reader.Published(d), d.DeliveryTag) })
@@ -188,11 +192,7 @@ func (o *owner) startIngress(ctx context.Context, reader *message.Reader, listin
 	return nil
 }
 
-// awaitNoConsumer waits for the broker to take back what the last owner had not acknowledged, which is older than the rest.
-func awaitNoConsumer(s *session.Session, queue string) {
-	for deadline := time.Now().Add(lingerTime); time.Now().Before(deadline); {
-		if q, _ := s.Prober.Inspect(queue); q.Consumers == 0 || !session.Sleep(s.Open, 50*time.Millisecond) {
-			return
-		}
-	}
+func hasConsumer(s *session.Session, queue string) bool {
+	q, _ := s.Prober.Inspect(queue)
+	return q.Consumers > 0
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rabbit-qps/rabbit-qps/backlog"
 	"github.com/rabbit-qps/rabbit-qps/mgmt"
 	"github.com/rabbit-qps/rabbit-qps/rules"
 	"github.com/rabbit-qps/rabbit-qps/shovel/session"
@@ -92,7 +93,7 @@ func (u *upkeep) otherNamespaces() []string {
 	return *u.namespaces.Load()
 }
 
-// list looks for other installations, and for key queues that a crash or a failed deletion has left.
+// list looks for other installations, and for key queues and pages that an earlier owner has left since this one began.
 func (u *upkeep) list(post func(event)) error {
 	l := u.lease
 	// A declaration of the last owner's may end after this one began.
@@ -107,8 +108,13 @@ func (u *upkeep) list(post func(event)) error {
 	u.listed = time.Now()
 	u.namespaces.Store(&listing.Namespaces)
 	for _, q := range listing.KeyQueues {
-		if counted, _ := l.Prober.Inspect(l.Names.Queue(q)); counted.Messages == 0 {
+		if counted, err := l.Prober.Inspect(l.Names.Queue(q)); err == nil && counted.Messages == 0 {
 			post(foundEmpty{q})
+		}
+	}
+	for tier := range backlog.Tiers {
+		if counted, _ := l.Prober.Inspect(l.Names.Queue(backlog.Queue{Tier: tier})); counted.Messages > 0 {
+			post(foundPages{tier})
 		}
 	}
 	return nil

@@ -18,6 +18,9 @@ const (
 	skipAfter = 250 * time.Millisecond
 )
 
+// deliveryBytes is about the memory of a message besides its body.
+const deliveryBytes = 1 << 10
+
 var errSkipped = errors.New("a delivery went missing")
 
 type status uint8
@@ -79,9 +82,9 @@ func (c *Channel) track(d *amqp.Delivery) error {
 	if d.DeliveryTag != c.base+uint64(len(c.deliveries))+1 {
 		return errSkipped
 	}
-	c.deliveries = append(c.deliveries, delivery{bytes: int32(len(d.Body))})
+	c.deliveries = append(c.deliveries, delivery{bytes: int32(deliveryBytes + len(d.Body))})
 	c.unacked++
-	c.window.add(len(d.Body))
+	c.window.add(deliveryBytes + len(d.Body))
 	return nil
 }
 

@@ -12,7 +12,8 @@ import (
 )
 
 // The head of an entry is part of the page format. Numbers are zigzag varints,
-// and a text or a list begins with its length.
+// and a text or a list begins with its length. A header's name has one byte of length and
+// its numbers have AMQP's widths, so that headers which fit a frame still do in a lone page.
 //
 //	routing key            text
 //	routes                 list of: exchange, routing key
@@ -21,11 +22,13 @@ import (
 //	                       1 and a timestamp in seconds, or 0
 //	headers                list of: name, AMQP's letter for the type, value
 
+var order = binary.BigEndian
+
 func textProperties(p *amqp.Publishing) [9]*string {
 	return [...]*string{&p.ContentType, &p.ContentEncoding, &p.CorrelationId, &p.ReplyTo, &p.Expiration, &p.MessageId, &p.Type, &p.UserId, &p.AppId}
 }
 
-func appendNumber[N int | int8 | uint8 | int16 | uint16 | int32 | uint32 | int64 | uint64](to []byte, n N) []byte {
+func appendNumber[N int | uint8 | int64](to []byte, n N) []byte {
 	return binary.AppendVarint(to, int64(n))
 }
 
@@ -58,7 +61,7 @@ func (m *Message) Encode(head []byte) backlog.Payload {
 func appendTable(to []byte, table amqp.Table) []byte {
 	to = appendNumber(to, len(table))
 	for name, v := range table {
-		to = appendField(appendText(to, name), v)
+		to = appendField(append(append(to, byte(len(name))), name...), v)
 	}
 	return to
 }
@@ -71,31 +74,31 @@ func appendField(to []byte, v any) []byte {
 		return appendText(append(to, 'x'), v)
 	case bool:
 		if v {
-			return appendNumber(append(to, 't'), 1)
+			return append(to, 't', 1)
 		}
-		return appendNumber(append(to, 't'), 0)
+		return append(to, 't', 0)
 	case int8:
-		return appendNumber(append(to, 'b'), v)
+		return append(to, 'b', byte(v))
 	case uint8:
-		return appendNumber(append(to, 'B'), v)
+		return append(to, 'B', v)
 	case int16:
-		return appendNumber(append(to, 's'), v)
+		return order.AppendUint16(append(to, 's'), uint16(v))
 	case uint16:
-		return appendNumber(append(to, 'u'), v)
+		return order.AppendUint16(append(to, 'u'), v)
 	case int32:
-		return appendNumber(append(to, 'I'), v)
+		return order.AppendUint32(append(to, 'I'), uint32(v))
 	case uint32:
-		return appendNumber(append(to, 'i'), v)
+		return order.AppendUint32(append(to, 'i'), v)
 	case int64:
-		return appendNumber(append(to, 'l'), v)
+		return order.AppendUint64(append(to, 'l'), uint64(v))
 	case float32:
-		return appendNumber(append(to, 'f'), math.Float32bits(v))
+		return order.AppendUint32(append(to, 'f'), math.Float32bits(v))
 	case float64:
-		return appendNumber(append(to, 'd'), math.Float64bits(v))
+		return order.AppendUint64(append(to, 'd'), math.Float64bits(v))
 	case amqp.Decimal:
-		return appendNumber(appendNumber(append(to, 'D'), v.Scale), v.Value)
+		return order.AppendUint32(append(to, 'D', v.Scale), uint32(v.Value))
 	case time.Time:
-		return appendNumber(append(to, 'T'), v.Unix())
+		return order.AppendUint64(append(to, 'T'), uint64(v.Unix()))
 	case amqp.Table:
 		return appendTable(append(to, 'F'), v)
 	case []any:
@@ -135,8 +138,20 @@ func (d *decoder) length() int {
 	return int(n)
 }
 
-func (d *decoder) text() string {
-	n := d.length()
+// fixed reads a big-endian number of so many bytes.
+func (d *decoder) fixed(width int) (n uint64) {
+	for _, b := range []byte(d.take(width)) {
+		n = n<<8 | uint64(b)
+	}
+	return n
+}
+
+func (d *decoder) text() string { return d.take(d.length()) }
+
+func (d *decoder) take(n int) string {
+	if d.bad = d.bad || n > len(d.head)-d.at; d.bad {
+		return ""
+	}
 	d.at += n
 	return d.texts[d.at-n : d.at]
 }
@@ -145,7 +160,7 @@ func (d *decoder) table() amqp.Table {
 	n := d.length()
 	table := make(amqp.Table, min(n, 64))
 	for ; n > 0 && !d.bad; n-- {
-		name := d.text()
+		name := d.take(int(d.fixed(1)))
 		table[name] = d.field()
 	}
 	return table
@@ -162,29 +177,29 @@ func (d *decoder) field() any {
 	case 'x':
 		return []byte(d.text())
 	case 't':
-		return d.number() != 0
+		return d.fixed(1) != 0
 	case 'b':
-		return int8(d.number())
+		return int8(d.fixed(1))
 	case 'B':
-		return uint8(d.number())
+		return uint8(d.fixed(1))
 	case 's':
-		return int16(d.number())
+		return int16(d.fixed(2))
 	case 'u':
-		return uint16(d.number())
+		return uint16(d.fixed(2))
 	case 'I':
-		return int32(d.number())
+		return int32(d.fixed(4))
 	case 'i':
-		return uint32(d.number())
+		return uint32(d.fixed(4))
 	case 'l':
-		return d.number()
+		return int64(d.fixed(8))
 	case 'f':
-		return math.Float32frombits(uint32(d.number()))
+		return math.Float32frombits(uint32(d.fixed(4)))
 	case 'd':
-		return math.Float64frombits(uint64(d.number()))
+		return math.Float64frombits(d.fixed(8))
 	case 'D':
-		return amqp.Decimal{Scale: uint8(d.number()), Value: int32(d.number())}
+		return amqp.Decimal{Scale: uint8(d.fixed(1)), Value: int32(d.fixed(4))}
 	case 'T':
-		return time.Unix(d.number(), 0)
+		return time.Unix(int64(d.fixed(8)), 0)
 	case 'F':
 		return d.table()
 	case 'A':

@@ -24,8 +24,9 @@ import (
 )
 
 const (
-	batchMessages, batchBytes = 1000, 4 << 20
-	pollEvery                 = 2 * time.Millisecond
+	// sortBytes bounds the requeued messages that are put back in order at once.
+	sortBytes = 8 << 20
+	pollEvery = 20 * time.Millisecond
 )
 
 // kinds are those of format 1's queues. What a key has in one is older than what it has in a later one.
@@ -67,7 +68,7 @@ func DisplaceOriginal(ctx context.Context, s *session.Session, listing mgmt.List
 
 // Import is one owner's reading of those queues.
 type Import struct {
-	Session *session.Session
+	Session *session.Lease
 	Reader  *message.Reader
 	Channel *consume.Channel
 	// PurgedAt is when each key's messages in overflow queues were purged.
@@ -98,7 +99,7 @@ func (im Import) Run(listing mgmt.Listing) error {
 				continue
 			}
 		}
-		if err := im.drain(q.Name, func(batch []amqp.Delivery) { im.takeFormatOne(q.Arguments["qps-kind"], batch) }); err != nil {
+		if err := im.drainFormatOne(q); err != nil {
 			return err
 		}
 	}
@@ -107,11 +108,13 @@ func (im Import) Run(listing mgmt.Listing) error {
 		originals = append(originals, s.Names.LegacyUnknown)
 	}
 	for _, name := range originals {
-		if err := im.drain(name, im.takeOriginal); err != nil {
+		if err := im.Channel.Drain(name, func(d *amqp.Delivery) { im.Take(im.Reader.Published(d), d.DeliveryTag) }); err != nil {
 			return err
 		}
 	}
-	if im.await(0) {
+	for im.Channel.Unacked() > 0 && session.Sleep(s.Open, pollEvery) {
+	}
+	if s.Open.Err() == nil {
 		s.Start("deleting the queues of an earlier release", func() error { return im.delete(append(names, originals...), marks) })
 	}
 	return s.Open.Err()
@@ -129,41 +132,25 @@ func (im Import) marks(listing mgmt.Listing) ([]string, error) {
 	return im.Session.API.Marks(im.Session.Open)
 }
 
-func (im Import) await(unacked int) bool {
-	for im.Channel.Unacked() > unacked {
-		if !session.Sleep(im.Session.Open, pollEvery) {
-			return false
-		}
-	}
-	return true
-}
-
-func (im Import) drain(queue string, take func([]amqp.Delivery)) error {
-	for im.await(batchMessages) {
-		batch, err := im.Channel.Read(queue, batchMessages, batchBytes)
-		if err = cmp.Or(err, im.Channel.Cancel(batch)); err != nil || len(batch.Deliveries) == 0 {
-			return err
-		}
-		take(batch.Deliveries)
-	}
-	return im.Session.Open.Err()
-}
-
-func (im Import) takeOriginal(batch []amqp.Delivery) {
-	for i := range batch {
-		im.Take(im.Reader.Published(&batch[i]), batch[i].DeliveryTag)
-	}
-}
-
-func (im Import) takeFormatOne(kind string, batch []amqp.Delivery) {
+func (im Import) drainFormatOne(q mgmt.FormatOneQueue) error {
 	type parked struct {
 		*message.Message
 		place int64
 		tag   uint64
 	}
-	all, step := make([]parked, len(batch)), im.Session.Clock.Step()
-	for i := range batch {
-		m, e := im.Reader.Unsealed(&batch[i])
+	// A quorum queue does not requeue in order.
+	var requeued []parked
+	bytes, kind, step := 0, q.Arguments["qps-kind"], im.Session.Clock.Step()
+	flush := func() {
+		slices.SortStableFunc(requeued, func(a, b parked) int { return cmp.Compare(a.place, b.place) })
+		for _, p := range requeued {
+			im.Take(p.Message, p.tag)
+		}
+		requeued, bytes = nil, 0
+	}
+	defer flush()
+	return im.Channel.Drain(q.Name, func(d *amqp.Delivery) {
+		m, e := im.Reader.Unsealed(d)
 		r := m.Request()
 		if r.Joined = e.At.Add(-step); e.Expires != 0 {
 			r.Expires = e.Expires.Add(-step)
@@ -174,23 +161,20 @@ func (im Import) takeFormatOne(kind string, batch []amqp.Delivery) {
 		if (strings.HasSuffix(kind, "overflow") || kind == "anteroom") && m.Fault == "" && r.Joined <= im.PurgedAt[r.Key] {
 			m = nil
 		}
-		all[i] = parked{m, e.Place, batch[i].DeliveryTag}
-	}
-	// A quorum queue does not requeue in order.
-	slices.SortStableFunc(all, func(a, b parked) int { return cmp.Compare(a.place, b.place) })
-	for _, p := range all {
-		im.Take(p.Message, p.tag)
-	}
+		if requeued, bytes = append(requeued, parked{m, e.Place, d.DeliveryTag}), bytes+max(r.Bytes, 2*len(d.Body), 2<<10); !d.Redelivered || bytes > sortBytes {
+			flush()
+		}
+	})
 }
 
 var errNotEmpty = errors.New("a message has come into it")
 
-// delete waits for each queue to have no consumer, as when our acknowledgements are still on their way.
+// delete waits for each queue to be counted with no consumer. A quorum queue has one until it has taken our acknowledgements.
 func (im Import) delete(queues, marks []string) error {
 	s := im.Session
 	for _, name := range queues {
 		q, err := s.Prober.Inspect(name)
-		for q.Consumers > 0 && session.Sleep(s.Open, 100*time.Millisecond) {
+		for (q.Consumers > 0 || errors.Is(err, session.ErrUncounted) || !s.Held()) && session.Sleep(s.Open, 100*time.Millisecond) {
 			q, err = s.Prober.Inspect(name)
 		}
 		switch {
@@ -199,7 +183,7 @@ func (im Import) delete(queues, marks []string) error {
 		case wire.Missing(err):
 		case q.Messages > 0:
 			return errNotEmpty
-		case err != nil && !errors.Is(err, session.ErrUncounted):
+		case err != nil:
 			return err
 		default:
 			if err := s.Prober.Delete(name); err != nil {

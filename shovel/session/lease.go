@@ -23,7 +23,7 @@ const (
 
 var (
 	errLeaseLost   = errors.New("the owner's pings no longer come back")
-	ErrLeaseLapsed = errors.New("the lease lapsed for long enough that another instance may have been the owner")
+	errLeaseLapsed = errors.New("the lease lapsed for long enough that another instance may have been the owner")
 )
 
 // Lease is the right to release. AMQP never tells a single active consumer that
@@ -71,7 +71,12 @@ func (l *Lease) ping(ch *amqp.Channel) error {
 		if l.Blocked.Load() {
 			excused = now
 		}
-		if ends := qps.Time(l.ends.Load()); ends != 0 && now > max(ends, excused).Add(leaseLost) {
+		switch ends := qps.Time(l.ends.Load()); {
+		case ends == 0:
+		case l.Quorum() && now > max(ends, excused).Add(qps.Settling):
+			// Another owner would miss the pages that this one has not acknowledged.
+			return errLeaseLapsed
+		case now > max(ends, excused).Add(leaseLost):
 			return errLeaseLost
 		}
 		ping := amqp.Publishing{AppId: l.ID, MessageId: strconv.FormatInt(int64(now), 10)}
@@ -94,7 +99,7 @@ func (l *Lease) listen(pings <-chan amqp.Delivery) error {
 		now, ended := l.Clock.Now(), qps.Time(l.ends.Load())
 		// Only a quorum queue can pass the role on and back while we stay connected.
 		if l.Quorum() && ended != 0 && now > ended.Add(qps.Settling) {
-			return ErrLeaseLapsed
+			return errLeaseLapsed
 		}
 		ends := qps.Time(sent).Add(LeaseTime)
 		if ends <= now {

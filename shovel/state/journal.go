@@ -129,7 +129,7 @@ func (j *Journal) Next(now Moment) (bodies [][]byte, next qps.Time) {
 	for _, p := range r.Purges {
 		j.nameBytes += (len(p.Key) - j.nameBytes + 7) / 8
 	}
-	for first := changed || len(r.KeyQueues) > 0; first || r.Len() > 0; first = false {
+	for first := changed || len(r.KeyQueues) > 0 || r.Importing; first || r.Len() > 0; first = false {
 		j.number++
 		r.Number = j.number
 		body := r.Encode(now, j.recordBytes)

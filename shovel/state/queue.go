@@ -1,7 +1,7 @@
 package state
 
 import (
-	"errors"
+	"cmp"
 	"math"
 	"slices"
 
@@ -21,11 +21,12 @@ func Publishing(body []byte) amqp.Publishing {
 
 // ReadAll gives the bodies in the queue. It closes the channel, which puts them back.
 func ReadAll(ch *amqp.Channel, queue string) (bodies [][]byte, err error) {
-	defer func() { err = errors.Join(err, ch.Close()) }()
 	for c := consume.New(ch, nil); ; {
 		batch, err := c.Read(queue, math.MaxUint16, math.MaxInt)
-		if err != nil || len(batch.Deliveries) == 0 {
-			return bodies, err
+		if err != nil {
+			return nil, err
+		} else if len(batch.Deliveries) == 0 {
+			return bodies, ch.Close()
 		}
 		for _, d := range batch.Deliveries {
 			if d.Type != Type {
@@ -43,16 +44,15 @@ func Remove(conn *wire.Conn, queue string, records int, firstKept uint64) error 
 	if err != nil {
 		return err
 	}
-	defer func() { _ = ch.Close() }()
 	for c := consume.New(ch, nil); records > 0; {
 		batch, err := c.Read(queue, min(records, batchRecords), batchBytes)
-		if err != nil || len(batch.Deliveries) == 0 {
+		if err != nil {
 			return err
 		}
 		records -= len(batch.Deliveries)
 		read := len(batch.Deliveries)
 		batch.Deliveries = slices.DeleteFunc(batch.Deliveries, func(d amqp.Delivery) bool { return numberOf(d.Body) >= firstKept })
-		if len(batch.Deliveries) < read {
+		if len(batch.Deliveries) < read || read == 0 {
 			records = 0
 		}
 		if err := c.Ack(batch); err != nil {
@@ -61,5 +61,5 @@ func Remove(conn *wire.Conn, queue string, records int, firstKept uint64) error 
 	}
 	// The answer comes after the queue has had the acknowledgements.
 	_, err = ch.QueueDeclarePassive(queue, true, false, false, false, nil)
-	return err
+	return cmp.Or(err, ch.Close())
 }

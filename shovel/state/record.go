@@ -11,6 +11,7 @@
 //	number      uint64  orders the records
 //	last id     uint64
 //	largest     uint64
+//	importing   uint8
 //	key queues  list of: key text, generation, first, end, largest uint64
 //	debts       list of: hash uint64, until int64
 //	parked      list of: hash uint64
@@ -72,6 +73,12 @@ func (e *encoder) numbers(all ...uint64) {
 	}
 }
 
+func (e *encoder) flag(set bool) {
+	if e.body = append(e.body, 0); set {
+		e.body[len(e.body)-1] = 1
+	}
+}
+
 func (e *encoder) text(s string) { e.body = append(order.AppendUint16(e.body, uint16(len(s))), s...) }
 
 // encodeList writes as many items as fit, and returns the rest.
@@ -88,6 +95,7 @@ func encodeList[T any](e *encoder, items []T, encode func(T)) []T {
 func (r *Record) Encode(now Moment, room int) []byte {
 	e := &encoder{[]byte{format}, math.MaxInt}
 	e.numbers(uint64(now.Steady), uint64(now.Wall), r.Number, r.LastID, uint64(r.Largest))
+	e.flag(r.Importing)
 	encodeList(e, r.KeyQueues, func(q backlog.KeyQueue) {
 		e.text(q.Key)
 		e.numbers(uint64(q.Generation), q.First, q.End, uint64(q.Largest))
@@ -98,9 +106,7 @@ func (r *Record) Encode(now Moment, room int) []byte {
 	r.Done = encodeList(e, r.Done, func(id uint64) { e.numbers(id) })
 	r.Controls = encodeList(e, r.Controls, func(c qps.Control) {
 		e.text(c.Name)
-		if e.body = append(e.body, 0); c.Shared {
-			e.body[len(e.body)-1] = 1
-		}
+		e.flag(c.Shared)
 		e.numbers(uint64(c.PausedUntil), uint64(c.HeldUntil), math.Float64bits(c.Override.Interval), math.Float64bits(c.Override.Burst))
 	})
 	r.Purges = encodeList(e, r.Purges, func(p backlog.Purge) {
@@ -137,6 +143,8 @@ func (d *decoder) bytes(n int) (b []byte) {
 
 func (d *decoder) number() uint64 { return order.Uint64(d.bytes(8)) }
 
+func (d *decoder) flag() bool { return d.bytes(1)[0] == 1 }
+
 func (d *decoder) text() string { return string(d.bytes(int(order.Uint16(d.bytes(2))))) }
 
 func (d *decoder) time() qps.Time {
@@ -167,13 +175,13 @@ func Decode(body []byte, now Moment) (r Record, err error) {
 		return r, errCut
 	}
 	d := newDecoder(body, now)
-	r.Number, r.LastID, r.Largest = d.number(), d.number(), int(d.number())
+	r.Number, r.LastID, r.Largest, r.Importing = d.number(), d.number(), int(d.number()), d.flag()
 	r.KeyQueues = decodeList(d, func() backlog.KeyQueue {
 		return backlog.KeyQueue{Queue: backlog.Queue{Key: d.text(), Generation: int64(d.number())}, First: d.number(), End: d.number(), Largest: int(d.number())}
 	})
 	r.Debts, r.Parked, r.Done = decodeList(d, d.debt), decodeList(d, d.number), decodeList(d, d.number)
 	r.Controls = decodeList(d, func() qps.Control {
-		return qps.Control{Name: d.text(), Shared: d.bytes(1)[0] == 1, Steering: qps.Steering{PausedUntil: d.time(), HeldUntil: d.time(), Override: d.pace()}}
+		return qps.Control{Name: d.text(), Shared: d.flag(), Steering: qps.Steering{PausedUntil: d.time(), HeldUntil: d.time(), Override: d.pace()}}
 	})
 	r.Purges = decodeList(d, func() backlog.Purge { return backlog.Purge{Key: d.text(), LastID: d.number()} })
 	if d.cut {

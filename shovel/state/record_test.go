@@ -21,7 +21,7 @@ var atNoon = Moment{noon, noon}
 func sample() Record {
 	return Record{
 		Number: 7,
-		Summary: backlog.Summary{LastID: 1 << 50, Largest: 1 << 20, KeyQueues: []backlog.KeyQueue{
+		Summary: backlog.Summary{LastID: 1 << 50, Largest: 1 << 20, Importing: true, KeyQueues: []backlog.KeyQueue{
 			{Queue: backlog.Queue{Key: "deep \xff", Generation: 1_800_000_000_000}, First: 1<<63 + 5, End: 1<<63 + 900, Largest: 300_000},
 		}},
 		State: backlog.State{

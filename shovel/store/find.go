@@ -40,7 +40,10 @@ func (s *Store) FindKeyQueues(inUse []backlog.KeyQueue, listed []backlog.Queue, 
 func (s *Store) AwaitReach(q backlog.Queue) bool {
 	name := s.session.Names.Queue(q)
 	for session.Sleep(s.session.Open, answerTimeout) {
-		if counted, err := s.session.Prober.Inspect(name); counted.Messages > 0 || wire.Missing(err) || AnswersEmpty(s.session, name) {
+		s.checking.Lock()
+		counted, err := s.session.Prober.Inspect(name)
+		reached := counted.Messages > 0 || wire.Missing(err) || AnswersEmpty(s.session, name)
+		if s.checking.Unlock(); reached {
 			return true
 		}
 	}

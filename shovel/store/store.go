@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -14,6 +15,7 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/shovel/consume"
 	"github.com/rabbit-qps/rabbit-qps/shovel/mailbox"
 	"github.com/rabbit-qps/rabbit-qps/shovel/session"
+	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
 // A page is a message of this type. A lone page's data is in a header, and its entry's body is the body.
@@ -54,6 +56,8 @@ type Store struct {
 	loaded  func(Loaded)
 	acked   func(*backlog.Read)
 	jobs    *mailbox.Mailbox[job]
+	// checking keeps the questions to unreachable queues to one connection.
+	checking sync.Mutex
 	// unacked belongs to Run.
 	unacked map[*backlog.Read]consume.Batch
 }
@@ -66,7 +70,10 @@ type job struct {
 // New passes each result to loaded or acked, which must not block.
 func New(s *session.Session, loaded func(Loaded), acked func(*backlog.Read)) (*Store, error) {
 	ch, err := s.Channel(s.Control)
-	return &Store{s, consume.New(ch, nil), loaded, acked, mailbox.New[job](), map[*backlog.Read]consume.Batch{}}, err
+	return &Store{
+		session: s, channel: consume.New(ch, nil), loaded: loaded, acked: acked,
+		jobs: mailbox.New[job](), unacked: map[*backlog.Read]consume.Batch{},
+	}, err
 }
 
 // Read never blocks.
@@ -115,10 +122,17 @@ func (s *Store) do(j job) error {
 // slowDeletion is a sign that a quorum queue's deletion has waited for a replica that is out of reach.
 const slowDeletion = 2 * time.Second
 
-// Delete removes a key queue, and reports whether that went smoothly. It may block.
-func (s *Store) Delete(q backlog.Queue) bool {
+// Delete removes a key queue if no earlier owner is reading it, and reports whether
+// that may have missed a replica. It may block.
+func (s *Store) Delete(q backlog.Queue, held func() bool) (gone, doubtful bool) {
+	name := s.session.Names.Queue(q)
+	counted, err := s.session.Prober.Inspect(name)
+	if wire.Missing(err) || counted.Consumers > 0 || !held() {
+		return wire.Missing(err), false
+	}
 	began := time.Now()
-	return s.session.Prober.Delete(s.session.Names.Queue(q)) == nil && time.Since(began) < slowDeletion
+	err = s.session.Prober.Delete(name)
+	return err == nil, err != nil || time.Since(began) >= slowDeletion
 }
 
 // Declare makes a key queue. It may block.
