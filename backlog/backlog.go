@@ -58,8 +58,10 @@ type Effects struct {
 	Declares []Queue
 	// Probes are reported Probed.
 	Probes []qps.Probe
-	// Parked and Expired count messages.
-	Parked, Expired int
+	// Parked and Expired count messages, and Strays what was dropped from a queue for not being a page.
+	Parked, Expired, Strays int
+	// Fault means that this backlog cannot go on.
+	Fault error
 }
 
 func emptied[T any](s []T) []T {
@@ -147,16 +149,18 @@ func (b *Backlog) SetConditions(c Conditions) {
 // Advance does all that is due, and returns when it should next be called if
 // no event comes first. Unless it is stopping, the caller must be allowed to release.
 func (b *Backlog) Advance() (*Effects, qps.Time) {
-	next := qps.Never
+	next := b.loadEntries()
 	if !b.stopping {
-		next = b.joinDelayed()
+		next = min(next, b.joinDelayed())
 		b.scheduler.Advance()
 	}
 	next = min(next, b.parkArrivals())
 	b.reviewKeys()
 	if !b.stopping {
 		b.advanceRecovery()
-		next = min(next, b.surveyRows(), b.tendKeyQueues(), b.forgetPurges(), b.advancePeeks(), b.readTiers(), b.scheduler.Next())
+		b.forgetPurges()
+		b.advancePeeks()
+		next = min(next, b.surveyRows(), b.tendKeyQueues(), b.readTiers(), b.scheduler.Next())
 	}
 	next = min(next, b.sealPages())
 

@@ -17,7 +17,7 @@ const (
 	messageOverhead = 300
 	// keyOverhead is the memory of an open key.
 	keyOverhead = 1400
-	// smallMessage is a size for which there is room even when large ones have filled the cache.
+	// smallMessage is the size below which messages have a budget of their own.
 	smallMessage = 64 << 10
 )
 
@@ -25,9 +25,9 @@ const (
 type cache struct {
 	// parked has those that also have an entry, by id.
 	parked map[uint64]*message
-	// bytes are those of waiting messages.
-	bytes    int
-	inFlight int
+	// bytes are those of waiting messages, and largeBytes of those that are not small.
+	bytes, largeBytes int
+	inFlight          int
 	// overdrawn is the one key that may go past the budget, to gather a large batch.
 	overdrawn *key
 }
@@ -60,18 +60,28 @@ func (b *Backlog) outlookOf(id rowID, e *Entry, size int) outlook {
 	return o
 }
 
-func (b *Backlog) freeBytes() int {
-	free := b.tuning.CacheBytes - b.cache.bytes - len(b.keys)*keyOverhead
+// freeBytes is the room for a message of some size. Large ones take none from small ones.
+func (b *Backlog) freeBytes(size int) int {
+	used := b.cache.bytes
 	if k := b.cache.overdrawn; k != nil {
-		free += k.bytes
+		used -= k.bytes
 	}
-	return free
+	if size < smallMessage {
+		used = min(used, b.cache.bytes-b.cache.largeBytes)
+	}
+	return b.tuning.CacheBytes - used - len(b.keys)*keyOverhead
+}
+
+func (c *cache) count(m *message, sign int) {
+	if m.key.bytes, c.bytes = m.key.bytes+sign*m.bytes, c.bytes+sign*m.bytes; m.bytes >= smallMessage {
+		c.largeBytes += sign * m.bytes
+	}
 }
 
 // wants reports whether a message should be in memory, if it is due within the
 // span. The less memory is free, the sooner it must be due. k may be nil.
 func (b *Backlog) wants(k *key, o outlook, size int, within time.Duration) bool {
-	until, budget, free, has := o.wake.Sub(b.now), b.tuning.CacheBytes, b.freeBytes(), 0
+	until, budget, free, has := o.wake.Sub(b.now), b.tuning.CacheBytes, b.freeBytes(size), 0
 	if k != nil {
 		has = k.bytes
 	}
@@ -81,7 +91,7 @@ func (b *Backlog) wants(k *key, o outlook, size int, within time.Duration) bool 
 	case !o.next || !k.atHand(o.ahead):
 		return (o.ahead+1)*size < budget/2 && has < budget*3/4 && size < free && until.Seconds() <= within.Seconds()*float64(free)/float64(budget)
 	case o.ahead == 0 && size < smallMessage:
-		return free > -budget
+		return free > -budget/2
 	case o.ahead == 0 || has < budget/2 && free > 0:
 		return free > 0 || has >= size && free+size > 0
 	case b.cache.overdrawn == nil:

@@ -81,9 +81,10 @@ func (b *Backlog) trimDelayed() {
 // joinDelayed has those that are due arrive anew.
 func (b *Backlog) joinDelayed() qps.Time {
 	d := &b.delays
-	for b.trimDelayed(); len(d.loaded) > 0; {
+	b.trimDelayed()
+	for left := entriesPerTurn; len(d.loaded) > 0; left-- {
 		m := d.loaded[0].Value
-		if m.Joined > b.now {
+		if m.Joined > b.now || left == 0 {
 			return m.Joined
 		}
 		if len(d.pages) > 0 && d.pages[0].Rank < m.Joined || b.store.Importing || b.congested() {
@@ -93,8 +94,11 @@ func (b *Backlog) joinDelayed() qps.Time {
 		d.unload(m)
 		id, joining := b.table.find(m.Key), b.newMessage(b.contentOf(m))
 		b.table.countDelayed(id, -1)
-		if m.state, joining.origin = inFlight, m; m.page == nil {
-			m.state, joining.origin, joining.receipt = gone, nil, m.receipt
+		if m.page == nil {
+			// It has no entry to be done with, only its delivery.
+			m.state, joining.receipt = gone, m.receipt
+		} else {
+			m.state, joining.origin = inFlight, m
 		}
 		b.join(id, joining)
 	}

@@ -1,73 +1,10 @@
 package backlog
 
 import (
-	"errors"
 	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/qps"
 )
-
-// ErrPageLost means that the table no longer matches the tiers, and a new backlog must read them.
-var ErrPageLost = errors.New("waiting messages are gone from one of the tiers: it was purged, or a policy dropped them")
-
-// Loaded hands over the pages of a read. strays counts those that were not pages, which are dropped.
-func (b *Backlog) Loaded(r *Read, pages []Page) (strays int, err error) {
-	r.queue.reading, r.oldest = false, b.lastID
-	t, q := &b.store.tiers[r.From.Tier], b.keyQueues.byKey[r.From.Key]
-	recovering := b.recovery != nil && b.recovery.reads(r.From, q)
-	if len(pages) == 0 && q == nil && !recovering {
-		if !t.doubted {
-			return 0, ErrPageLost
-		}
-		t.doubted = false
-	}
-	for _, stored := range pages {
-		opened, err := b.store.decoder.decode(stored)
-		if errors.Is(err, ErrNewer) {
-			return strays, err
-		} else if err != nil {
-			strays++
-			continue
-		}
-		// What this owner writes as a lone page, an earlier one with larger pages may have packed.
-		r.oldest, opened.keepAbove = min(r.oldest, opened.id), b.tuning.PageBytes/2
-		if q != nil {
-			b.keyPageLoaded(q, r, &opened, recovering)
-		} else if err := b.tierPageLoaded(t, r, &opened); err != nil {
-			return strays, err
-		}
-	}
-	if exhausted := len(pages) < r.Pages; q != nil {
-		b.keyQueueLoaded(q, r, exhausted, recovering)
-	} else if recovering && exhausted {
-		b.recovery.read[r.From.Tier] = true
-	}
-	b.finishPartOf(r)
-	return strays, nil
-}
-
-func (b *Backlog) tierPageLoaded(t *tier, r *Read, opened *openPage) error {
-	own, missing := b.takePage(t, opened.id)
-	if missing {
-		return ErrPageLost
-	}
-	if own != nil && b.recovery != nil {
-		// All that earlier owners wrote was before it.
-		b.recovery.read[t.id.Tier] = true
-	}
-	if own != nil && own.firstDue != nil {
-		b.delays.pages.Remove(own.firstDue)
-	}
-	for e := (Entry{}); opened.next(&e); {
-		if own != nil {
-			b.forward(&e, r)
-		} else {
-			b.inherit(&e, r, opened)
-		}
-	}
-	b.trimDelayed()
-	return nil
-}
 
 // forward drops an entry that has been read, or writes it to where it waits next.
 func (b *Backlog) forward(e *Entry, r *Read) {
@@ -93,7 +30,7 @@ func (b *Backlog) forward(e *Entry, r *Read) {
 		b.lineChanged(id)
 		b.dead.drops(e, r)
 	case m != nil:
-		b.reconsider(m, e, r, b.freeBytes() >= 0 || m.key == b.cache.overdrawn, 2*horizon)
+		b.reconsider(m, e, r, b.freeBytes(m.bytes) >= 0 || m.key == b.cache.overdrawn, 2*horizon)
 	case qps.Expired(e.Expires, b.now):
 		b.effects.Expired++
 		b.table.take(id, run{e.Serial, e.Serial + 1})
@@ -159,7 +96,7 @@ func (b *Backlog) keepCached(id rowID, m *message, e *Entry, r *Read) {
 	}
 	e.Wake = max(b.now, e.Joined)
 	t := &b.store.tiers[cachedTier]
-	if stuck := b.now.Sub(m.arrived); m.state == waiting && stuck > 2*horizon && 4*b.freeBytes() > 3*b.tuning.CacheBytes {
+	if stuck := b.now.Sub(m.arrived); m.state == waiting && stuck > 2*horizon && 4*b.freeBytes(m.bytes) > 3*b.tuning.CacheBytes {
 		// One that is always about to go is looked at less and less often, while memory is plentiful.
 		t = b.timerFor(b.now.Add(min(stuck, 5*time.Minute)))
 	}

@@ -228,8 +228,7 @@ func (k *key) index(serial uint64) int {
 func (b *Backlog) load(k *key, m *message) {
 	m.key, m.state = k, waiting
 	k.loaded = slices.Insert(k.loaded, k.index(m.Serial), m)
-	k.bytes += m.bytes
-	b.cache.bytes += m.bytes
+	b.cache.count(m, 1)
 	b.touch(k)
 }
 
@@ -241,8 +240,7 @@ func (b *Backlog) unload(m *message) {
 		at := k.index(m.Serial)
 		k.loaded = slices.Delete(k.loaded, at, at+1)
 	}
-	k.bytes -= m.bytes
-	b.cache.bytes -= m.bytes
+	b.cache.count(m, -1)
 	b.touch(k)
 }
 

@@ -218,29 +218,7 @@ func (b *Backlog) readKeyPages(q *keyQueue) {
 	b.read(&q.queue, pages, pages*q.Largest).storedEnd = q.End
 }
 
-func (b *Backlog) keyPageLoaded(q *keyQueue, r *Read, opened *openPage, recovering bool) {
-	if recovering {
-		b.checkKeyPage(q, r, opened)
-		return
-	}
-	for e := (Entry{}); opened.next(&e); {
-		if q.unread <= e.Serial && e.Serial < q.next {
-			b.writeOff(q, e.Serial)
-			q.unread++
-			b.shiftTimes(&e, opened, q.pages < 0)
-			b.forward(&e, r)
-		} else if q.pages < 0 && q.First <= e.Serial && e.Serial < q.unread {
-			// An owner that was cut off had it when this one read the front of the queue.
-			b.inherit(&e, r, opened)
-		}
-	}
-}
-
-func (b *Backlog) keyQueueLoaded(q *keyQueue, r *Read, exhausted, recovering bool) {
-	if recovering {
-		b.adoptKeyQueue(q, exhausted)
-		return
-	}
+func (b *Backlog) keyQueueLoaded(q *keyQueue, r *Read, exhausted bool) {
 	if q.pages > 0 {
 		q.pages -= r.Pages
 	}

@@ -6,8 +6,6 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
-
-	"github.com/rabbit-qps/rabbit-qps/qps"
 )
 
 // Peek collects a key's next messages, and after them its delayed ones, as their pages are read.
@@ -108,7 +106,7 @@ func (b *Backlog) peekReaches(key string, ahead int) bool {
 }
 
 // advancePeeks stops waiting for messages that have gone before they were seen.
-func (b *Backlog) advancePeeks() qps.Time {
+func (b *Backlog) advancePeeks() {
 	for _, p := range b.peeks {
 		id := b.table.find(p.key)
 		if id == 0 || b.table.row(id).count == 0 || b.table.serials(id)[0].first > p.last {
@@ -118,5 +116,4 @@ func (b *Backlog) advancePeeks() qps.Time {
 			p.delayed = 0
 		}
 	}
-	return qps.Never
 }

@@ -60,10 +60,10 @@ func (b *Backlog) Purge(key string) (purged int) {
 }
 
 // forgetPurges drops those that are older than every page.
-func (b *Backlog) forgetPurges() qps.Time {
+func (b *Backlog) forgetPurges() {
 	d := &b.dead
 	if len(d.purged) == 0 || b.recovery != nil || b.now < d.forgetAt {
-		return qps.Never
+		return
 	}
 	oldest := b.lastID + 1
 	for i := range b.store.tiers {
@@ -82,5 +82,4 @@ func (b *Backlog) forgetPurges() qps.Time {
 		return id < oldest && (q == nil || !q.closed)
 	})
 	d.forgetAt = b.now.Add(time.Second)
-	return qps.Never
 }

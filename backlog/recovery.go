@@ -161,16 +161,6 @@ func (b *Backlog) inherit(e *Entry, r *Read, from *openPage) {
 	b.forward(e, r)
 }
 
-func (b *Backlog) checkKeyPage(q *keyQueue, r *Read, opened *openPage) {
-	c := q.checked
-	c.pages++
-	for e := (Entry{}); opened.next(&e); {
-		c.next, c.bytes = e.Serial+1, c.bytes+e.size()
-		b.inherit(&e, r, opened)
-		c.joined = e.Joined
-	}
-}
-
 // adoptKeyQueue takes the rest of a key queue on trust, once it is past all that the last owner can have been reading.
 func (b *Backlog) adoptKeyQueue(q *keyQueue, exhausted bool) {
 	c := q.checked

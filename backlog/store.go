@@ -84,6 +84,7 @@ type store struct {
 	// writes are filling or unconfirmed, and reads not yet acknowledged.
 	writes, refused []*Write
 	reads           []*Read
+	loading         []*loading
 	// misplaced tiers have taken pages that were meant for others.
 	misplaced tierSet
 	// largest bounds the pages in the tiers.

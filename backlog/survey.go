@@ -10,8 +10,8 @@ const (
 	// fetchLead is how soon a message that is not in memory must be due for a sweep to fetch it.
 	fetchLead = 250 * time.Millisecond
 	// A survey looks at surveyRows at a time, surveyStep apart, and rests for surveyRest.
-	surveyRows = 16_000
-	surveyStep = 15 * time.Millisecond
+	surveyRows = 4000
+	surveyStep = 4 * time.Millisecond
 	surveyRest = 100 * time.Millisecond
 )
 
@@ -75,7 +75,7 @@ func (b *Backlog) fetch(id rowID) qps.Time {
 		return at
 	}
 	_, late := b.sweepingOrBehind()
-	if !late && b.freeBytes() > 0 && b.wants(k, o, keyOverhead, horizon) && !b.inKeyQueue(id, ahead) {
+	if !late && b.freeBytes(0) > 0 && b.wants(k, o, keyOverhead, horizon) && !b.inKeyQueue(id, ahead) {
 		b.sweep(r.tiers, false)
 	}
 	return b.now.Add(fetchLead)

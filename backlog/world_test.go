@@ -354,6 +354,9 @@ func (w *world) turn() {
 }
 
 func (w *world) carryOut(e *backlog.Effects) {
+	if e.Fault != nil || e.Strays > 0 {
+		require.Fail(w.t, "a page is lost or unreadable", e.Fault)
+	}
 	w.journal.Append(e.Changes, e.SummaryChanged)
 	w.expired, w.parks = w.expired+e.Expired, w.parks+e.Parked
 	for _, r := range e.Releases {
@@ -489,11 +492,7 @@ func (w *world) read(r *backlog.Read) {
 				p.reader, pages = r, append(pages, p.Page)
 			}
 		}
-	}, func() {
-		strays, err := w.b.Loaded(r, pages)
-		require.NoError(w.t, err)
-		require.Zero(w.t, strays)
-	})
+	}, func() { w.b.Loaded(r, pages) })
 }
 
 // describe says where a run has got to.

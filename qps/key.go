@@ -133,7 +133,7 @@ func (s *Scheduler) ownWait(k *Key) (at Time, known bool) {
 		k.line.Expire(0)
 	}
 	if k.line.Len() == 0 {
-		k.demand = demand{}
+		k.demand, k.standing.wait = demand{}, WaitsOnNothing
 		return Never, true
 	}
 	if head != nil {

@@ -1,7 +1,6 @@
 package shovel
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -11,7 +10,6 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/shovel/publish"
 	"github.com/rabbit-qps/rabbit-qps/shovel/state"
 	"github.com/rabbit-qps/rabbit-qps/shovel/store"
-	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
 // event is something that has happened outside the loop.
@@ -96,7 +94,7 @@ func (o *owner) handle(e event) {
 			o.handleOutcome(out)
 		}
 	case loaded:
-		o.load(e)
+		o.backlog.Loaded(e.Read, e.Pages)
 	case acked:
 		o.backlog.Acked(e.read)
 	case declared:
@@ -172,17 +170,4 @@ func (o *owner) shrinkPages(out *outgoing) bool {
 	tuning.PageBytes = min(tuning.PageBytes, max(o.parks.MaxBody(), o.releases.MaxBody())*3/4)
 	o.lease.Fail(fmt.Errorf("%w with smaller pages: %s", errRestart, out.Reason))
 	return true
-}
-
-func (o *owner) load(e loaded) {
-	strays, err := o.backlog.Loaded(e.Read, e.Pages)
-	if strays > 0 {
-		o.lease.Log.Warn("dropping messages that are not rabbit-qps's pages", "queue", o.lease.Names.Queue(e.Read.From), "count", strays)
-	}
-	if errors.Is(err, backlog.ErrNewer) {
-		err = wire.AsPermanent(fmt.Errorf("%w: run that release", err))
-	}
-	if err != nil {
-		o.lease.Fail(fmt.Errorf("reading %s: %w", o.lease.Names.Queue(e.Read.From), err))
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/rabbit-qps/rabbit-qps/backlog"
@@ -28,6 +29,8 @@ const (
 	// pollEvery bounds how long the loop sleeps while something needs watching.
 	pollEvery  = 20 * time.Millisecond
 	countEvery = time.Second
+	// arrivalsPerTurn keeps a turn short, so that releases stay on time.
+	arrivalsPerTurn = 200
 )
 
 // source is a channel on which deliveries come.
@@ -58,6 +61,8 @@ type owner struct {
 	upkeep          *upkeep
 	audit           *audit.Audit
 
+	// untaken are out of their mailbox, and wait for a turn.
+	untaken []arrival
 	// holds are the tags of those taken in this turn.
 	holds []uint64
 	// These wait for the state to be stored.
@@ -114,14 +119,13 @@ func (o *owner) turn() qps.Time {
 		// A page is moved on well before a policy would drop it.
 		MaxStay: min(cmp.Or(limits.MessageTTL, limits.Expires), cmp.Or(limits.Expires, limits.MessageTTL)) / 4,
 	})
-	if o.backlog.Accepting() {
-		for _, a := range o.arrivals.Take() {
-			o.arrive(a)
-		}
-	}
+	more := o.takeArrivals()
 	o.operator.carryOut(o.now, o.complete())
 	effects, next := o.backlog.Advance()
 	o.carryOut(effects)
+	if more {
+		next = o.now
+	}
 	if o.operator.answer() {
 		next = min(next, o.now.Add(pollEvery))
 	}
@@ -136,6 +140,21 @@ func (o *owner) turn() qps.Time {
 
 // complete reports whether the backlog knows of every waiting message.
 func (o *owner) complete() bool { return o.backlog.Recovered() && !o.importing }
+
+// takeArrivals hands over some, and reports whether there may be more.
+func (o *owner) takeArrivals() bool {
+	for left := arrivalsPerTurn; o.backlog.Accepting(); left-- {
+		if len(o.untaken) == 0 {
+			o.untaken = o.arrivals.Take()
+		}
+		if left == 0 || len(o.untaken) == 0 {
+			return len(o.untaken) > 0
+		}
+		o.arrive(o.untaken[0])
+		o.untaken = o.untaken[1:]
+	}
+	return false
+}
 
 func (o *owner) arrive(a arrival) {
 	switch m := a.message; {
@@ -153,6 +172,14 @@ func (o *owner) arrive(a arrival) {
 }
 
 func (o *owner) carryOut(e *backlog.Effects) {
+	if errors.Is(e.Fault, backlog.ErrNewer) {
+		o.lease.Fail(wire.AsPermanent(fmt.Errorf("%w: run that release", e.Fault)))
+	} else if e.Fault != nil {
+		o.lease.Fail(e.Fault)
+	}
+	if e.Strays > 0 {
+		o.lease.Log.Warn("dropping messages from the tiers that are not rabbit-qps's pages", "count", e.Strays)
+	}
 	o.journal.Append(e.Changes, e.SummaryChanged)
 	for _, r := range e.Releases {
 		if r.AwaitsState {
@@ -251,7 +278,7 @@ func (o *owner) drain(stop context.Context) error {
 	}
 	o.backlog.Stop()
 	for deadline := time.Now().Add(patience); ; {
-		o.turn()
+		next := o.turn()
 		for _, c := range o.sources {
 			c.Flush(true)
 		}
@@ -265,7 +292,7 @@ func (o *owner) drain(stop context.Context) error {
 		}
 		select {
 		case <-o.events.Ready:
-		case <-time.After(pollEvery):
+		case <-time.After(min(next.Sub(o.now), pollEvery)):
 		}
 	}
 	if clean && o.lease.Quorum() {

@@ -97,7 +97,8 @@ func (t *trial) watchBrokerMemory() (growthMiB func() float64) {
 		var nodes []struct {
 			Used float64 `json:"mem_used"`
 		}
-		t.API("GET", "nodes?columns=mem_used", nil, &nodes)
+		// A broker that has just started has no figures, and answers in another shape.
+		_ = t.TryAPI("GET", "nodes?columns=mem_used", nil, &nodes)
 		for _, node := range nodes {
 			sum += node.Used / (1 << 20)
 		}

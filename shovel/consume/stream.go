@@ -11,9 +11,11 @@ import (
 
 // The prefetch is fitted to prefetchBytes of the messages seen lately.
 const (
-	firstPrefetch, maxPrefetch = 16, 2000
+	firstPrefetch, maxPrefetch = 16, 3000
 	prefetchBytes              = 8 << 20
 )
+
+func fittingPrefetch(bytes int) int { return min(max(prefetchBytes/bytes, 2), maxPrefetch) }
 
 // cancelInOrder cancels a consumer, whose first delivery had the given tag, when nothing is on
 // its way to it. A quorum queue before RabbitMQ 4 would take that back, and deliver it out of order.
@@ -53,8 +55,7 @@ func (c *Channel) Stream(queue string, take func(*amqp.Delivery)) error {
 			typicalBytes = cmp.Or(typicalBytes, size)
 			typicalBytes += (size - typicalBytes) / 32
 			take(&d)
-			fit := min(max(prefetchBytes/typicalBytes, 2), maxPrefetch)
-			if cancelled == nil && (fit >= 2*prefetch || fit <= prefetch/2 || fit == maxPrefetch && typicalBytes < prefetchBytes/maxPrefetch/2 && prefetch < fit) {
+			if fit := fittingPrefetch(typicalBytes); cancelled == nil && (fit >= 2*prefetch || fit <= prefetch/2) {
 				cancelled = make(chan error, 1)
 				go func() { cancelled <- c.cancelInOrder(queue, name, first) }()
 			}
@@ -65,6 +66,6 @@ func (c *Channel) Stream(queue string, take func(*amqp.Delivery)) error {
 		if err := <-cancelled; err != nil {
 			return err
 		}
-		prefetch = min(max(prefetchBytes/typicalBytes, 2), maxPrefetch)
+		prefetch = fittingPrefetch(typicalBytes)
 	}
 }
