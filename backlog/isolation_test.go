@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rabbit-qps/rabbit-qps/backlog"
+	"github.com/rabbit-qps/rabbit-qps/qps"
+	"github.com/rabbit-qps/rabbit-qps/qps/header"
 )
 
 func TestLargeLoadsOfOtherKeysDoNotSlowABacklog(t *testing.T) {
@@ -76,4 +78,20 @@ func TestLargeBodiesStayWithinTheBudget(t *testing.T) {
 	w.requireNothingLost()
 	w.requireOrder()
 	require.LessOrEqual(t, w.mostBytes, w.tuning.CacheBytes+16<<20)
+}
+
+func TestLargeBodiesInTheTiersDrainSoonAfterAnOverride(t *testing.T) {
+	for _, latency := range []time.Duration{ms, 30 * ms} {
+		w := newWorld(t, 1, backlog.DefaultTuning())
+		w.refusesQueue, w.prefetch, w.latency = true, 8, latency
+		for range 160 {
+			w.send(0, 1, 0, amqp.Table{"qps-key": "k", "qps-rate": "1/h"}).bytes = 1 << 20
+		}
+		w.at(5*sec, func() { w.bytesWritten = 0 })
+		w.steer(5*sec, "k", qps.Override(header.Pace{Interval: 1e5, Burst: 1}))
+		w.runUntil(epoch.Add(time.Minute))
+		require.Len(t, w.ids(), 160)
+		w.requireOrder()
+		require.Less(t, w.bytesWritten, 4*160<<20)
+	}
 }

@@ -87,6 +87,8 @@ type store struct {
 	loading         []*loading
 	// misplaced tiers have taken pages that were meant for others.
 	misplaced tierSet
+	// punctual is when no tier was last seen to be behind.
+	punctual qps.Time
 	// largest bounds the pages in the tiers.
 	largest int
 

@@ -43,7 +43,7 @@ func (b *Backlog) surveyRows() qps.Time {
 		s.at, s.oldestSoFar = qps.Never, qps.Never
 	}
 	// The end of a sweep brings another round.
-	sweeping, _ := b.sweepingOrBehind()
+	sweeping := b.sweeping()
 	for end := min(s.cursor+surveyRows, b.table.last); s.cursor < end; {
 		s.cursor++
 		if r := b.table.row(s.cursor); r.count > 0 {
@@ -74,8 +74,7 @@ func (b *Backlog) fetch(id rowID) qps.Time {
 	if at := o.wake.Add(-fetchLead); at > b.now {
 		return at
 	}
-	_, late := b.sweepingOrBehind()
-	if !late && b.freeBytes(0) > 0 && b.wants(k, o, keyOverhead, horizon) && !b.inKeyQueue(id, ahead) {
+	if !b.catchingUp() && b.freeBytes(0) > 0 && b.wants(k, o, keyOverhead, horizon) && !b.inKeyQueue(id, ahead) {
 		b.sweep(r.tiers, false)
 	}
 	return b.now.Add(fetchLead)

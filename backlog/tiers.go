@@ -26,8 +26,8 @@ const (
 	lead = time.Second
 	// maxPagesRead bounds a read of small pages.
 	maxPagesRead = 256
-	// A tier is behind once a page is this late, and no sweep starts then.
-	behind = 500 * time.Millisecond
+	// A tier is behind once a page is this late.
+	behind, catchUpTime = 500 * time.Millisecond, 2 * time.Second
 	// sweepRest is the least pause between two sweeps of a tier.
 	sweepRest = 20 * time.Millisecond
 )
@@ -80,14 +80,22 @@ func (b *Backlog) sweep(tiers tierSet, forOperator bool) {
 	}
 }
 
-// sweepingOrBehind reports whether what a key lacks may be on its way already.
-func (b *Backlog) sweepingOrBehind() (sweeping, late bool) {
+func (b *Backlog) sweeping() bool {
+	return slices.ContainsFunc(b.store.tiers[:], func(t tier) bool { return t.sweeping > 0 })
+}
+
+// catchingUp reports whether a tier is behind, so that what a key lacks may be on its way
+// already. That holds off sweeps for only so long after the last one began.
+func (b *Backlog) catchingUp() (late bool) {
+	var swept qps.Time
 	for i := range b.store.tiers {
 		t := &b.store.tiers[i]
-		sweeping = sweeping || t.sweeping > 0
-		late = late || len(t.pages) > 0 && b.dueAt(t, t.pages[0]).Add(behind) < b.now
+		late, swept = late || len(t.pages) > 0 && b.dueAt(t, t.pages[0]).Add(behind) < b.now, max(swept, t.sweepBegan)
 	}
-	return sweeping, late
+	if !late {
+		b.store.punctual = b.now
+	}
+	return late && b.now.Sub(max(swept, b.store.punctual)) < catchUpTime
 }
 
 // congested reports whether releases are coming faster than the broker takes them.

@@ -35,6 +35,7 @@ func TestDefaults(t *testing.T) {
 		Management:     []Endpoint{{Account: guest, URL: "http://localhost:15672"}},
 		QueueType:      Auto,
 		MaxMessageSize: 16 << 20,
+		MaxKeyQueues:   32,
 	}, mustNew(t, connecting("amqp://localhost")))
 
 	secure := mustNew(t, connecting("amqps://u:p@[::1]/v"))

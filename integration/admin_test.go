@@ -124,7 +124,7 @@ func TestAdminStatusSaysWhoWaitsAndWhy(t *testing.T) {
 	assert.Equal(t, 2, cut.Matched)
 	require.Len(t, cut.Keys, 1)
 	assert.EqualValues(t, "shared", cut.Keys[0].Key)
-	assert.Regexp(t, `own +10 +1/h +header`, r.MustRun("status"))
+	assert.Regexp(t, `own +10 +0 +1/h +header`, r.MustRun("status"))
 	assert.Zero(t, keyView(t, r, "never seen").Waiting)
 }
 

@@ -122,7 +122,8 @@ func (s *Scheduler) Steered() iter.Seq[string] {
 		for _, shard := range s.controls.shards {
 			for _, c := range shard {
 				twin := limitID{name: c.Name}
-				if c.InForce(s.now) && !(c.Shared && s.controls.of(twin, twin.hash()).InForce(s.now)) && !yield(c.Name) {
+				repeats := c.Shared && s.controls.of(twin, twin.hash()).InForce(s.now)
+				if c.InForce(s.now) && !repeats && !yield(c.Name) {
 					return
 				}
 			}

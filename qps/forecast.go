@@ -40,7 +40,7 @@ func (s *Scheduler) Reset(st *Standing, k *Key) {
 		st = &k.standing
 		s.Wake(k)
 	}
-	st.due, st.batch = min(st.due, s.now), 0
+	st.due, st.gap, st.batch = min(st.due, s.now), 0, 0
 }
 
 // Filled reports whether a key that waited for its batch to fill now has enough messages.

@@ -85,7 +85,7 @@ func (s *Scheduler) reportKey(r *Report, waiting int, st Standing, k *Key) {
 				at = l
 			}
 		}
-		r.WaitsOn, r.WaitsOnName = at.Steering.wait(s.now, at.id.wait()), at.id.name
+		r.WaitsOn, r.WaitsOnName = at.wait(s.now, at.id.wait()), at.id.name
 		if g.locked {
 			r.overridden(g.waiters[0].limit.Override)
 		}

@@ -53,11 +53,14 @@ type operator struct {
 	dead, unread int
 }
 
-// listenForCommands binds the commands. The queue goes with our connection, so
-// that a command is returned at once when there is no owner.
+// listenForCommands declares their queue. It goes with our connection, so that a
+// command is returned at once when there is no owner.
 func listenForCommands(l *session.Lease, post func(event)) error {
 	queue := l.Names.Commands(l.ID)
-	if _, err := l.Inbox.QueueDeclare(queue, false, true, true, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic}); err != nil {
+	if err := l.Prober.With(func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(queue, false, true, true, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic})
+		return err
+	}); err != nil {
 		return err
 	}
 	deliveries, err := l.Inbox.Consume(queue, "", true, false, false, false, nil)
@@ -80,7 +83,7 @@ func listenForCommands(l *session.Lease, post func(event)) error {
 		}
 		return session.ErrCancelled
 	})
-	return bindCommands(l)
+	return nil
 }
 
 func bindCommands(l *session.Lease) error {

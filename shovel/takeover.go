@@ -70,7 +70,9 @@ func (s *Service) takeOver(stop context.Context, lease *session.Lease) (*owner, 
 	if err := o.startIngress(ctx, reader, listing, found); err != nil {
 		return nil, err
 	}
-	return o, listenForCommands(lease, o.events.Put)
+	// Releases do not depend on commands, and upkeep tries again.
+	_ = o.upkeep.takeCommands(o.events.Put)
+	return o, nil
 }
 
 func (o *owner) moment() state.Moment {

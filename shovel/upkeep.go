@@ -2,6 +2,7 @@ package shovel
 
 import (
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,7 +31,10 @@ type upkeep struct {
 	namespaces atomic.Pointer[[]string]
 	// namespacesWanted is true once status has shown them since they were listed.
 	namespacesWanted atomic.Bool
-	listed           time.Time
+	listAt           time.Time
+	// commands guards listening.
+	commands  sync.Mutex
+	listening bool
 }
 
 func startUpkeep(l *session.Lease, live *rules.Live, namespaces []string, post func(event)) *upkeep {
@@ -68,7 +72,7 @@ func (u *upkeep) heal(post func(event)) error {
 	if err := mgmt.Declare(l.Control.Connection, l.Names, l.QueueType, l.Survey.TakenOver()); err != nil {
 		return err
 	}
-	if err := bindCommands(l); err != nil {
+	if err := u.takeCommands(post); err != nil {
 		return err
 	}
 	var lengths [3]int
@@ -87,6 +91,19 @@ func (u *upkeep) heal(post func(event)) error {
 	return nil
 }
 
+// takeCommands can fail for as long as the vhost is at its limit of queues.
+func (u *upkeep) takeCommands(post func(event)) error {
+	u.commands.Lock()
+	defer u.commands.Unlock()
+	if !u.listening {
+		if err := listenForCommands(u.lease, post); err != nil {
+			return err
+		}
+		u.listening = true
+	}
+	return bindCommands(u.lease)
+}
+
 // otherNamespaces is as of the last listing, and asks for another.
 func (u *upkeep) otherNamespaces() []string {
 	u.namespacesWanted.Store(true)
@@ -98,17 +115,19 @@ func (u *upkeep) list(post func(event)) error {
 	l := u.lease
 	// A declaration of the last owner's may end after this one began.
 	young := l.Clock.Now().Sub(l.WonAt) < 3*directoryEvery
-	if !u.namespacesWanted.Swap(false) && !young && time.Since(u.listed) < listEvery {
+	if !u.namespacesWanted.Swap(false) && !young && time.Now().Before(u.listAt) {
 		return nil
 	}
 	listing, err := l.API.List(l.Open)
 	if err != nil {
 		return err
 	}
-	u.listed = time.Now()
+	u.listAt = time.Now().Add(listEvery)
 	u.namespaces.Store(&listing.Namespaces)
 	for _, q := range listing.KeyQueues {
 		if counted, err := l.Prober.Inspect(l.Names.Queue(q)); err == nil && counted.Messages == 0 {
+			// It is left while its key has another.
+			u.listAt = time.Now().Add(directoryEvery)
 			post(foundEmpty{q})
 		}
 	}

@@ -174,8 +174,9 @@ func TestContractRefittingThePrefetchKeepsOrder(t *testing.T) {
 			}
 		}
 		require.Greater(t, len(prefetches), 1)
-		c.Flush(true)
-		q.requireLeft()
+		// Stream may be in the middle of a request, so the channel is asked nothing.
+		require.False(t, q.ch.IsClosed(), "the broker has refused an acknowledgement")
+		q.conn.Abort()
 		require.Error(t, <-ended)
 	})
 }

@@ -57,7 +57,7 @@ type Store struct {
 	acked   func(*backlog.Read)
 	jobs    *mailbox.Mailbox[job]
 	// checking keeps the questions to unreachable queues to one connection.
-	checking sync.Mutex
+	checking, declaring sync.Mutex
 	// unacked belongs to Run.
 	unacked map[*backlog.Read]consume.Batch
 }
@@ -137,5 +137,8 @@ func (s *Store) Delete(q backlog.Queue, held func() bool) (gone, doubtful bool) 
 
 // Declare makes a key queue. It may block.
 func (s *Store) Declare(ctx context.Context, q backlog.Queue) error {
+	// Declarations side by side can pass a vhost's limit of queues, and leave no room for the commands queue.
+	s.declaring.Lock()
+	defer s.declaring.Unlock()
 	return s.session.API.DeclareKeyQueue(ctx, q, s.session.QueueType)
 }
