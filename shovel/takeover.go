@@ -173,12 +173,7 @@ func (o *owner) startIngress(ctx context.Context, reader *message.Reader, listin
 	o.importing = migrate.Needed(listing)
 	o.journal.Append(backlog.State{}, o.importing)
 	l.Start("reading "+l.Names.Ingress, func() error {
-		// The last owner's ingress connection reads both, and only the replay queue while it imports.
-		for deadline := time.Now().Add(lingerTime); hasConsumer(l.Session, l.Names.Replay) || hasConsumer(l.Session, l.Names.Ingress); {
-			if time.Now().After(deadline) && !migrate.Needed(listing) || !session.Sleep(l.Open, 50*time.Millisecond) {
-				break
-			}
-		}
+		awaitLastOwner(l.Session, migrate.Needed(listing))
 		l.Start("reading "+l.Names.Replay, func() error {
 			return replay.Stream(l.Names.Replay, func(d *amqp.Delivery) { arrive(fromReplay, reader.Replayed(d), d.DeliveryTag) })
 		})
@@ -194,7 +189,24 @@ func (o *owner) startIngress(ctx context.Context, reader *message.Reader, listin
 	return nil
 }
 
-func hasConsumer(s *session.Session, queue string) bool {
-	q, _ := s.Prober.Inspect(queue)
-	return q.Consumers > 0
+// awaitLastOwner waits for the end of its ingress connection, which reads the replay queue even while it imports.
+func awaitLastOwner(s *session.Session, withoutEnd bool) {
+	isRead := func(queue string) bool {
+		q, _ := s.Prober.Inspect(queue)
+		return q.Consumers > 0
+	}
+	// A quorum queue goes on counting the consumers of a dead node, but has taken back what they held.
+	nodeIsDown := func() bool {
+		ctx, cancel := context.WithTimeout(s.Open, apiPatience)
+		defer cancel()
+		return s.Quorum() && s.API.NodeIsDown(ctx)
+	}
+	retry, deadline := session.NewRetry(s.Log), time.Now().Add(lingerTime)
+	for (isRead(s.Names.Replay) || isRead(s.Names.Ingress)) && (withoutEnd || time.Now().Before(deadline)) && !nodeIsDown() {
+		if !retry.After(s.Open, "waiting to read "+s.Names.Ingress, errStillRead) {
+			return
+		}
+	}
 }
+
+var errStillRead = errors.New("it has another consumer, such as the last owner")

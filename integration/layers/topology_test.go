@@ -3,6 +3,7 @@ package layers
 import (
 	"fmt"
 	"math"
+	"strings"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -255,8 +256,10 @@ func TestDeclareKeepsAnInstallationsDisconnectedTimeout(t *testing.T) {
 			require.Subset(t, r.QueueNames(""), names.FixedQueues())
 			for _, queue := range r.Queues() {
 				if queue.Name != rig.Destination {
-					require.Equal(t, isNew, queue.Arguments[disconnectedTimeout] == 0.0, queue.Name)
-					require.Equal(t, !isNew, found.FailsOverLate(queue.Name), queue.Name)
+					// The first release has no tiers, and so never declares them.
+					prompt := isNew || strings.HasPrefix(queue.Name, "qps_wait_")
+					require.Equal(t, prompt, queue.Arguments[disconnectedTimeout] == 0.0, queue.Name)
+					require.Equal(t, !prompt, found.FailsOverLate(queue.Name), queue.Name)
 				}
 			}
 		})

@@ -39,6 +39,8 @@ type Lease struct {
 	won   chan struct{}
 	WonAt qps.Time
 	ends  atomic.Int64
+	// excused is when the broker last had an alarm, which keeps every instance from being the owner.
+	excused atomic.Int64
 	// Renewed has a signal after a lapse.
 	Renewed chan struct{}
 }
@@ -65,19 +67,13 @@ func (s *Session) SeekLease() (*Lease, error) {
 }
 
 func (l *Lease) ping(ch *amqp.Channel) error {
-	excused := l.Clock.Now()
 	for {
 		now := l.Clock.Now()
 		if l.Blocked.Load() {
-			excused = now
+			l.excused.Store(int64(now))
 		}
-		switch ends := qps.Time(l.ends.Load()); {
-		case ends == 0:
-		case l.Quorum() && now > max(ends, excused).Add(qps.Settling):
-			// Another owner would miss the pages that this one has not acknowledged.
-			return errLeaseLapsed
-		case now > max(ends, excused).Add(leaseLost):
-			return errLeaseLost
+		if err := l.lapsed(now); err != nil {
+			return err
 		}
 		ping := amqp.Publishing{AppId: l.ID, MessageId: strconv.FormatInt(int64(now), 10)}
 		if err := ch.Publish("", l.Names.Owner, false, false, ping); err != nil {
@@ -89,6 +85,21 @@ func (l *Lease) ping(ch *amqp.Channel) error {
 	}
 }
 
+// lapsed says why the instance can no longer count on being the owner, if it cannot.
+func (l *Lease) lapsed(now qps.Time) error {
+	ended := l.ends.Load()
+	switch since := now.Sub(qps.Time(max(ended, l.excused.Load()))); {
+	case ended == 0 || l.Blocked.Load():
+	case l.Quorum() && since > qps.Settling:
+		// Only a quorum queue can pass the role on while we stay connected. The
+		// next owner would miss the pages that this one has not acknowledged.
+		return errLeaseLapsed
+	case since > leaseLost:
+		return errLeaseLost
+	}
+	return nil
+}
+
 func (l *Lease) listen(pings <-chan amqp.Delivery) error {
 	defer l.ends.Store(0)
 	for ping := range pings {
@@ -97,9 +108,8 @@ func (l *Lease) listen(pings <-chan amqp.Delivery) error {
 			continue
 		}
 		now, ended := l.Clock.Now(), qps.Time(l.ends.Load())
-		// Only a quorum queue can pass the role on and back while we stay connected.
-		if l.Quorum() && ended != 0 && now > ended.Add(qps.Settling) {
-			return errLeaseLapsed
+		if err := l.lapsed(now); err != nil {
+			return err
 		}
 		ends := qps.Time(sent).Add(LeaseTime)
 		if ends <= now {
