@@ -130,3 +130,11 @@ func (c *Client) Directory(ctx context.Context) (queues, exchanges []string, err
 	slices.Sort(exchanges)
 	return queues, exchanges, nil
 }
+
+// ReplicaIsDown reports whether a quorum queue is known to have a replica on a node that is down.
+func (c *Client) ReplicaIsDown(ctx context.Context, name string) bool {
+	queues, _ := c.queues(ctx, "name,members,online")
+	return slices.ContainsFunc(queues, func(q rabbithole.QueueInfo) bool {
+		return q.Name == name && 0 < len(q.Online) && len(q.Online) < len(q.Members)
+	})
+}

@@ -3,8 +3,6 @@ package mgmt
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 
 	rabbithole "github.com/michaelklishin/rabbit-hole/v2"
 
@@ -36,30 +34,24 @@ func (c *Client) ResolveQueueType(ctx context.Context, listing Listing) (string,
 	if chosen {
 		return c.queueType, nil
 	}
-	nodes, err := c.nodeStates(ctx)
+	nodes, err := c.clusterSize(ctx)
 	if err != nil {
 		return "", err
 	}
-	if len(nodes) >= smallestQuorum {
+	if nodes >= smallestQuorum {
 		return config.Quorum, nil
 	}
 	return config.Classic, nil
 }
 
-// NodeIsDown reports whether the vhost is known not to run on some node of the cluster.
-func (c *Client) NodeIsDown(ctx context.Context) bool {
-	nodes, _ := c.nodeStates(ctx)
-	return slices.ContainsFunc(slices.Collect(maps.Values(nodes)), func(state string) bool { return state != "running" })
-}
-
-// nodeStates reads the list of vhosts, since /api/nodes and /api/vhosts/NAME
+// clusterSize reads the list of vhosts, since /api/nodes and /api/vhosts/NAME
 // need more than the management tag.
-func (c *Client) nodeStates(ctx context.Context) (nodes map[string]string, err error) {
+func (c *Client) clusterSize(ctx context.Context) (nodes int, err error) {
 	err = c.call(ctx, request{action: "count the cluster's nodes", timeout: listTimeout, columns: "name,cluster_state"}, func(api *rabbithole.Client) error {
 		vhosts, err := api.ListVhosts()
 		for _, vhost := range vhosts {
 			if vhost.Name == c.vhost {
-				nodes = vhost.ClusterState
+				nodes = len(vhost.ClusterState)
 			}
 		}
 		return err

@@ -199,7 +199,7 @@ func awaitLastOwner(s *session.Session, withoutEnd bool) {
 	nodeIsDown := func() bool {
 		ctx, cancel := context.WithTimeout(s.Open, apiPatience)
 		defer cancel()
-		return s.Quorum() && s.API.NodeIsDown(ctx)
+		return s.Quorum() && s.API.ReplicaIsDown(ctx, s.Names.Ingress)
 	}
 	retry, deadline := session.NewRetry(s.Log), time.Now().Add(lingerTime)
 	for (isRead(s.Names.Replay) || isRead(s.Names.Ingress)) && (withoutEnd || time.Now().Before(deadline)) && !nodeIsDown() {
