@@ -10,7 +10,8 @@ import (
 
 const (
 	bucketCount = 1 << 19
-	chunkRows   = 1 << 9
+	// chunkRows leaves room for a chunk's names field in six of the allocator's 8 KiB pages.
+	chunkRows = 511
 	// A longer key is known by a digest, and kept whole only while they all fit in maxLongNames.
 	shortName    = 64
 	maxLongNames = 16 << 20

@@ -11,8 +11,8 @@ import (
 	"github.com/rabbit-qps/rabbit-qps/wire"
 )
 
-// A batch of records has at most so many, and about so many bytes.
-const batchRecords, batchBytes = 500, 4 << 20
+// A batch has few records, since small ones may be followed by those of a snapshot.
+const batchRecords, batchBytes = 50, 4 << 20
 
 // Publishing is the message that stores a record.
 func Publishing(body []byte) amqp.Publishing {
